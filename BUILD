@@ -1,0 +1,7 @@
+filegroup(
+    name = "extensions",
+    srcs = [
+        "//xla_ext/cpu:_cpu.abi3.so",
+        "//xla_ext/cuda:_cuda.abi3.so",
+    ],
+)

@@ -1,0 +1,48 @@
+"""Distributed, differentiable dense linear algebra for JAX.
+
+JAX imports this module in every process, so it loads nothing until a name is used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._api import *  # noqa: F403
+
+__version__ = "0.1.0"
+
+__all__ = [  # noqa: F405
+    "cho_factor",
+    "cho_solve",
+    "cholesky",
+    "explain",
+    "gaussian_logpdf",
+    "inv",
+    "make_mesh",
+    "options",
+    "shard",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+]
+
+
+def initialize() -> None:
+    """Registers the plugin's custom-call targets. JAX calls this as it starts its backends."""
+    from . import _native
+
+    _native.register()
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import _native
+
+    _native.require_supported_jax()
+    globals()[name] = getattr(importlib.import_module("._api", __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "initialize"]

@@ -1,0 +1,75 @@
+"""Checks and conversions that the public functions share. Errors are raised while tracing."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+_DTYPES = ("float32", "float64", "complex64", "complex128")
+
+
+def compiled[F: Callable[..., Any]](*arrays: str) -> Callable[[F], F]:
+    """Compiles a function whose parameters are all static, but for the named `arrays`."""
+
+    def decorate(function: F) -> F:
+        static = [name for name in inspect.signature(function).parameters if name not in arrays]
+        jitted = jax.jit(function, static_argnames=static, inline=True)
+        return cast(F, functools.wraps(function)(lambda *a, **k: jitted(*a, **k)))
+
+    return decorate
+
+
+def promote(function: str, *arguments: ArrayLike) -> list[jax.Array]:
+    """The arguments as arrays of one floating-point type, chosen as jax.numpy.linalg does."""
+    arrays = [jnp.asarray(x) for x in arguments]
+    dtype = jnp.result_type(*arrays)
+    if jnp.issubdtype(dtype, jnp.integer) or dtype == np.bool_:
+        dtype = np.dtype("float64" if dtype.itemsize == 8 else "float32")
+    if dtype.name not in _DTYPES:
+        raise TypeError(
+            f"{function} does not support {dtype.name}. Convert the arguments with astype to "
+            f"one of: {', '.join(_DTYPES)}."
+        )
+    return [jax.lax.convert_element_type(x, dtype) for x in arrays]
+
+
+def require_square(function: str, name: str, a: jax.Array) -> None:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError(f"{function} needs {name} of shape (..., n, n), but got {a.shape}.")
+
+
+def require_choice(function: str, name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        valid = ", ".join(map(repr, choices))
+        raise ValueError(f"{function} got {name}={value!r}. Valid: {valid}.")
+
+
+def align(function: str, *arrays: jax.Array) -> list[jax.Array]:
+    """Gives matrices the same number of batch dimensions, without broadcasting them."""
+    batches = [x.shape[:-2] for x in arrays]
+    try:
+        rank = len(jnp.broadcast_shapes(*batches))
+    except ValueError:
+        shapes = " and ".join(map(str, batches))
+        raise ValueError(f"{function} got batch shapes {shapes}, which do not broadcast.") from None
+    return [jnp.expand_dims(x, range(rank + 2 - x.ndim)) for x in arrays]
+
+
+def as_system(
+    function: str, a: jax.Array, b: jax.Array, *, vectors: bool
+) -> tuple[list[jax.Array], Callable[[jax.Array], jax.Array]]:
+    """a and b as aligned matrices, and the function that gives a solution the form of b."""
+    require_square(function, "a matrix", a)
+    columns = b[..., None] if vectors else b
+    if b.ndim == 0 or columns.shape[-2] != a.shape[-1]:
+        n = a.shape[-1]
+        raise ValueError(
+            f"{function} needs b of shape ({n},) or (..., {n}, k) for a matrix of shape "
+            f"{a.shape}, but got {b.shape}. For a batch of vectors, pass b[..., None]."
+        )
+    return align(function, a, columns), lambda x: x.squeeze(-1) if vectors else x

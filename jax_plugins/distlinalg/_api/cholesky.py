@@ -1,0 +1,123 @@
+"""The Cholesky factorization, and solves with triangular matrices."""
+
+from typing import Any
+
+import jax
+from jax.typing import ArrayLike
+
+from .. import _primitives
+from .arguments import as_system, compiled, promote, require_choice, require_square
+
+
+@compiled("a")
+def cholesky(
+    a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True, with_info: bool = False
+) -> Any:
+    """The Cholesky factor of a Hermitian positive-definite matrix, as `jnp.linalg.cholesky`.
+
+    Args:
+      a: shape (..., n, n).
+      upper: return U with a = U^H U, rather than L with a = L L^H.
+      symmetrize_input: factor (a + a^H) / 2. If false, read the lower triangle alone.
+      with_info: return `(factor, info)`. `info` is 0, or the order of the first leading minor
+        that is not finite and positive definite.
+
+    Returns:
+      The factor, sharded like `a`. It is all NaN if the factorization fails.
+    """
+    (a,) = promote("cholesky", a)
+    require_square("cholesky", "a matrix", a)
+    read = "both" if symmetrize_input else "lower"
+    factor, info = _primitives.cholesky(a, read=read, lower=not upper)
+    return (factor, info) if with_info else factor
+
+
+def cho_factor(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[jax.Array, bool]:
+    """The pair `(factor, lower)` that `cho_solve` takes, as `jax.scipy.linalg.cho_factor`.
+
+    Reads only the triangle of `a` that `lower` names. `overwrite_a` and `check_finite` are ignored.
+    """
+    return _cho_factor(a, _static("cho_factor", lower)), lower
+
+
+def _static(function: str, lower: Any) -> bool:
+    if isinstance(lower, jax.core.Tracer):
+        raise TypeError(
+            f"{function} needs `lower` as a Python bool, but a transformation has traced it. Pass "
+            "only the factor through jit, vmap or scan, and pair it with `lower` inside."
+        )
+    return bool(lower)
+
+
+@compiled("a")
+def _cho_factor(a: ArrayLike, lower: bool) -> jax.Array:
+    (a,) = promote("cho_factor", a)
+    require_square("cho_factor", "a matrix", a)
+    return _primitives.cholesky(a, read="lower" if lower else "upper", lower=lower)[0]
+
+
+def cho_solve(
+    c_and_lower: tuple[ArrayLike, bool],
+    b: ArrayLike,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> jax.Array:
+    """Solves a x = b from `cho_factor(a)`, as `jax.scipy.linalg.cho_solve`.
+
+    `b` has shape (n,) or (..., n, k). `overwrite_b` and `check_finite` are ignored.
+    """
+    if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
+        raise TypeError("cho_solve needs the pair (factor, lower) that cho_factor returns.")
+    lower = _static("cho_solve", c_and_lower[1])
+    return _substitute(c_and_lower[0], b, "cho_solve", lower, (not lower, lower))
+
+
+def solve_triangular(
+    a: ArrayLike,
+    b: ArrayLike,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    debug: Any = None,
+    check_finite: bool = True,
+) -> jax.Array:
+    """Solves op(a) x = b for a triangular matrix, as `jax.scipy.linalg.solve_triangular`.
+
+    Args:
+      a: shape (..., n, n). Only the triangle that `lower` names is read.
+      b: shape (n,) or (..., n, k).
+      trans: op(a) is a for 0 or "N", its transpose for 1 or "T", and its adjoint for 2 or "C".
+      unit_diagonal: take the diagonal to be ones, without reading it.
+      overwrite_b, debug, check_finite: ignored.
+
+    Returns:
+      x, sharded like `b`. A column that is not finite is all NaN.
+    """
+    require_choice("solve_triangular", "trans", trans, (0, 1, 2, "N", "T", "C"))
+    lower, adjoints = _static("solve_triangular", lower), (trans not in (0, "N"),)
+    return _substitute(
+        a, b, "solve_triangular", lower, adjoints, bool(unit_diagonal), trans in (1, "T")
+    )
+
+
+@compiled("t", "b")
+def _substitute(
+    t: ArrayLike,
+    b: ArrayLike,
+    function: str,
+    lower: bool,
+    adjoints: tuple[bool, ...],
+    unit: bool = False,
+    conjugate: bool = False,
+) -> jax.Array:
+    t, b = promote(function, t, b)
+    # jax.scipy.linalg takes a b with one dimension fewer than the matrix for a batch of vectors.
+    paired = t.ndim == b.ndim + 1 and b.ndim > 0 and b.shape[-1] == t.shape[-1]
+    paired &= all(1 in (m, n) or m == n for m, n in zip(t.shape[:-2], b.shape, strict=False))
+    (t, b), restore = as_system(function, t, b, vectors=b.ndim == 1 or paired)
+    b = b.conj() if conjugate else b
+    x = _primitives.substitute(t, b, lower=lower, adjoints=adjoints, unit=unit)
+    return restore(x.conj() if conjugate else x)

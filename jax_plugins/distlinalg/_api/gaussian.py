@@ -1,0 +1,73 @@
+"""The multivariate normal distribution."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
+
+from .. import _options, _primitives
+from .arguments import align, compiled, promote, require_square
+
+
+@compiled("x", "mean", "cov")
+def gaussian_logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> jax.Array:
+    """The log-density of a multivariate normal distribution.
+
+    One factorization serves the value and the gradient, for all the points that share a `cov`.
+    Complex arguments give the circularly symmetric complex normal distribution.
+
+    Args:
+      x: points, of shape (..., n).
+      mean: shape (..., n), or a scalar.
+      cov: Hermitian positive-definite, of shape (..., n, n). Batch dimensions broadcast.
+
+    Returns:
+      A real number for each point: NaN if `cov` is not positive definite.
+    """
+    x, mean, cov = promote("gaussian_logpdf", x, mean, cov)
+    require_square("gaussian_logpdf", "cov", cov)
+    n = cov.shape[-1]
+    if x.shape[-1:] != (n,) or mean.shape[-1:] not in ((), (1,), (n,)):
+        raise ValueError(
+            f"gaussian_logpdf needs x and mean of shape (..., {n}) for cov of shape {cov.shape}, "
+            f"but got {x.shape} and {mean.shape}."
+        )
+    cov, x, mean = align("gaussian_logpdf", cov, x[..., None], jnp.atleast_1d(mean)[..., None])
+    energy = _energy(_options.current(), cov, _primitives.add(-mean, x))
+    if jnp.iscomplexobj(cov):
+        return -(energy + n * math.log(math.pi))
+    return -(energy + n * math.log(2 * math.pi)) / 2
+
+
+def _inner(a: jax.Array, b: jax.Array) -> jax.Array:
+    """The real part of the sum of conj(a) b over each matrix, where a has the whole batch."""
+    return (a.conj() * _primitives.broadcast_like(b, a)).real.sum((-2, -1))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _energy(options: _options.Options, cov: jax.Array, r: jax.Array) -> jax.Array:
+    """r^H K^-1 r + log det K"""
+    with _options.exactly(options):
+        results = _primitives.system(cov, r, wants=("solution", "logdet"))
+    return _inner(results["solution"], r) + results["logdet"]
+
+
+@functools.partial(_energy.defjvp, symbolic_zeros=True)
+def _(options: _options.Options, primals: Any, tangents: Any) -> Any:
+    # With alpha = K^-1 r, the change is 2 alpha^H dr - alpha^H dK alpha + trace(K^-1 dK). Composing
+    # the rules of the solution and the determinant would take a second solve, and keep the factor.
+    (cov, r), (dcov, dr) = primals, tangents
+    varies = not isinstance(dcov, SymbolicZero)
+    with _options.exactly(options):
+        results = _primitives.system(cov, r, wants=("solution", "logdet") + ("coinverse",) * varies)
+        alpha = results["solution"]
+        slopes = [] if isinstance(dr, SymbolicZero) else [2 * _inner(alpha, dr)]
+        if varies:
+            dcov = _primitives.alike(dcov, results["coinverse"])
+            slopes.append(-_inner(alpha, _primitives.matmul(dcov, alpha, like=alpha)))
+            slopes.append(_inner(results["coinverse"], dcov))
+    return _inner(alpha, r) + results["logdet"], sum(slopes[1:], slopes[0])

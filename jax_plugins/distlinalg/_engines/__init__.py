@@ -1,0 +1,78 @@
+"""The engines, behind one interface."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import jax
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+from .. import _native, _plan
+from .cusolvermp import CusolverMpEngine
+from .distributed import Distributed
+from .kernels import NativeKernels, PortableKernels
+from .local import LocalEngine
+from .xla import XlaEngine
+
+
+class Engine[M](Protocol):
+    """Operations on matrices of type M, none of them empty. Each returns a list of results.
+
+    Engines do the arithmetic alone. The primitives mask unused triangles and spread NaN.
+    """
+
+    def cholesky(
+        self, a: M, b: M | None = None, *, read: str, wants: tuple[str, ...]
+    ) -> Sequence[Any]:
+        """Factors the Hermitian matrix in a's "upper" or "lower" triangle, or the mean of "both".
+
+        `wants` names the results: the factor as "upper" or "lower" (the other triangle is
+        undefined), "solution" for b, "inverse", "logdet" and "info".
+        """
+
+    def substitute(
+        self, t: M, b: M, *, lower: bool, adjoints: tuple[bool, ...], unit: bool
+    ) -> Sequence[M]:
+        """Solves with the triangle t, or its adjoint, once for each entry of `adjoints`."""
+
+    def multiply(self, a: M, b: M, *, adjoints: tuple[bool, bool]) -> Sequence[M]: ...
+
+    def adjoint(self, a: M) -> Sequence[M]: ...
+
+
+def load_libraries(plan: _plan.Plan, platform: str) -> None:
+    """Raises now, and alike on every rank, what would otherwise stop the program as it runs."""
+    if platform in _plan.NATIVE_BLOCK_SIZES:
+        _native.extension(platform).load_kernels()
+    if plan.engine == "cusolvermp":
+        _native.extension(platform).load_cusolvermp()
+
+
+def run(
+    plan: _plan.Plan,
+    mesh: AbstractMesh,
+    platform: str,
+    operation: str,
+    operands: Sequence[jax.Array],
+    results: Sequence[_plan.Shape],
+    **parameters: Any,
+) -> Sequence[jax.Array]:
+    """Applies an Engine's `operation` to global arrays with one batch shape.
+
+    `results` are the shapes of one problem's results. The mesh has no Explicit axis.
+    """
+    native = platform in _plan.NATIVE_BLOCK_SIZES
+    engine: Engine[Any]
+    if plan.engine == "local":
+        if any(plan.batch_axes):
+            batch = (axes or PartitionSpec.UNCONSTRAINED for axes in plan.batch_axes)
+            sharding = NamedSharding(mesh, PartitionSpec(*batch, None, None))
+            operands = [jax.lax.with_sharding_constraint(x, sharding) for x in operands]
+        engine = LocalEngine(native)
+        return getattr(engine, operation)(*operands, **parameters)
+    kernels = NativeKernels() if native else PortableKernels()
+    engine = XlaEngine(plan, kernels)
+    if plan.engine == "cusolvermp":
+        engine = CusolverMpEngine(plan, kernels, mesh)
+    on_parts = functools.partial(getattr(engine, operation), **parameters)
+    return Distributed(plan, mesh).run(on_parts, operands, results)

@@ -1,0 +1,98 @@
+"""Buffers that kernels update in place, views of them, and the kernels' interface."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..._layout import Index, Span
+
+# Some of a buffer's tiles, or all of a dimension.
+type Extent = Span | slice
+
+
+class Buffer:
+    """A mutable name for a 2-D array, so that algorithms can say "update" as the textbook does."""
+
+    def __init__(self, array: jax.Array):
+        self.array = array
+
+    def __getitem__(self, extents: tuple[Extent, Extent]) -> "View":
+        return View(self, *extents)
+
+    @property
+    def whole(self) -> "View":
+        return self[:, :]
+
+    def read(self, corner: tuple[Index, Index], shape: tuple[int, int]) -> jax.Array:
+        block = lax.dynamic_slice(self.array, _int32(corner), shape)
+        # Were the read to be fused into a step after the next update, XLA would copy the buffer.
+        self.array, block = lax.optimization_barrier((self.array, block))
+        return block
+
+    def write(self, corner: tuple[Index, Index], block: jax.Array) -> None:
+        self.array = lax.dynamic_update_slice(self.array, block, _int32(corner))
+
+
+def _int32(indices: tuple[Index, ...]) -> list[jax.Array]:
+    return [jnp.asarray(i, jnp.int32) for i in indices]
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """A window of a buffer, or with `adjoint` the window's conjugate transpose."""
+
+    buffer: Buffer
+    rows: Extent
+    cols: Extent
+    adjoint: bool = False
+
+    @property
+    def H(self) -> "View":
+        return dataclasses.replace(self, adjoint=not self.adjoint)
+
+
+class Kernels(Protocol):
+    """Each call updates its last view, and does nothing if any of its views is empty."""
+
+    def gemm(self, alpha: float, a: View, b: View, c: View, *, beta: float = 1) -> None:
+        """c = alpha a b + beta c"""
+
+    def herk(self, alpha: float, a: View, b: View, c: View) -> None:
+        """c += alpha a b on and above the global diagonal, for a and b parts of v and v^H."""
+
+    def trsm(
+        self,
+        t: View,
+        b: View,
+        *,
+        alpha: float = 1,
+        left: bool = True,
+        lower: bool = False,
+        unit: bool = False,
+    ) -> None:
+        """b = alpha t^-1 b or alpha b t^-1, for one triangular tile t."""
+
+    def potrf(self, a: View) -> jax.Array:
+        """a = u^H u for one tile, on its upper triangle. Returns LAPACK's info."""
+
+
+def sweep(
+    steps: int, step: Callable[[Index], None], *buffers: Buffer, reverse: bool = False
+) -> None:
+    """Calls step(k) for each k < steps in one compiled loop. It may update `buffers` only."""
+
+    def bind(arrays: tuple[jax.Array, ...]) -> None:
+        for buffer, array in zip(buffers, arrays, strict=True):
+            buffer.array = array
+
+    def body(k: Index, arrays: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        bind(arrays)
+        k = jnp.asarray(k, jnp.int32)
+        step(steps - 1 - k if reverse else k)
+        return tuple(buffer.array for buffer in buffers)
+
+    bind(lax.fori_loop(0, steps, body, tuple(buffer.array for buffer in buffers)))

@@ -1,0 +1,147 @@
+"""Tile kernels in plain `lax`, for platforms without the extension.
+
+XLA's shapes are static, so a window of varying size becomes a loop over its tiles.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..._layout import Index, Span
+from .interface import Buffer, Extent, View
+
+
+def _count(extent: Extent) -> Index:
+    return extent.count if isinstance(extent, Span) else 1
+
+
+def _counts(view: View) -> tuple[Index, Index]:
+    rows, cols = _count(view.rows), _count(view.cols)
+    return (cols, rows) if view.adjoint else (rows, cols)
+
+
+def _locate(view: View, i: Index, j: Index) -> tuple[tuple[Index, Index], tuple[int, int]]:
+    """The corner and shape of the window's tile (i, j)."""
+    (row, height), (col, width) = (
+        ((extent.start + k) * extent.line.block, extent.line.block)
+        if isinstance(extent, Span)
+        else (0, size)
+        for extent, k, size in zip(
+            (view.rows, view.cols), (i, j), view.buffer.array.shape, strict=True
+        )
+    )
+    return (row, col), (height, width)
+
+
+def _tile(view: View, i: Index, j: Index) -> jax.Array:
+    corner, shape = _locate(view, *((j, i) if view.adjoint else (i, j)))
+    tile = lax.dynamic_slice(view.buffer.array, [jnp.int32(c) for c in corner], shape)
+    return tile.conj().T if view.adjoint else tile
+
+
+def _update(
+    c: View,
+    active: Index,
+    new: Callable[[jax.Array, Index, Index], jax.Array],
+    first_col: Callable[[Index], Index] = lambda i: 0,
+) -> None:
+    """Replaces each tile (i, j) of c, from column first_col(i) on, by new(tile, i, j)."""
+
+    def row(i: Index, array: jax.Array) -> jax.Array:
+        def tile(j: Index, array: jax.Array) -> jax.Array:
+            buffer = Buffer(array)
+            value = new(_tile(buffer[c.rows, c.cols], i, j), i, j)
+            buffer.write(_locate(c, i, j)[0], value)
+            return buffer.array
+
+        return lax.fori_loop(jnp.int32(first_col(i)), jnp.int32(_count(c.cols)), tile, array)
+
+    rows = jnp.where(active, _count(c.rows), 0).astype(jnp.int32)
+    c.buffer.array = lax.fori_loop(jnp.int32(0), rows, row, c.buffer.array)
+
+
+def _product(a: View, b: View, i: Index, j: Index) -> jax.Array:
+    def term(k: Index) -> jax.Array:
+        return jnp.matmul(_tile(a, i, k), _tile(b, k, j), precision=lax.Precision.HIGHEST)
+
+    depth = _counts(a)[1]
+    if isinstance(depth, int) and depth == 1:
+        return term(0)
+    return lax.fori_loop(jnp.int32(1), jnp.int32(depth), lambda k, sum: sum + term(k), term(0))
+
+
+def _filled(*views: View) -> Index:
+    return jnp.array([count for view in views for count in _counts(view)]).min() > 0
+
+
+def upper_cholesky(a: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The factor of the Hermitian matrix in a's upper triangle, and LAPACK's info."""
+    n = a.shape[-1]
+    index = jnp.arange(n, dtype=jnp.int32)
+
+    def factor(order: Index) -> tuple[jax.Array, jax.Array]:
+        inside = (index[:, None] < order) & (index < order) & (index[:, None] <= index)
+        minor = jnp.where(inside, a, jnp.eye(n, dtype=a.dtype))
+        u = lax.linalg.cholesky(minor.conj().T, symmetrize_input=False).conj().T
+        return u, jnp.isfinite(u.diagonal()).all()
+
+    # lax only says whether it failed. The first minor to fail is found by bisection.
+    def halve(bounds: tuple[Index, Index]) -> tuple[Index, Index]:
+        good, bad = bounds
+        middle = (good + bad) // 2
+        _, ok = factor(middle)
+        return jnp.where(ok, middle, good), jnp.where(ok, bad, middle)
+
+    u, ok = factor(n)
+    start = jnp.int32(0), jnp.where(ok, 0, n).astype(jnp.int32)
+    _, info = lax.while_loop(lambda bounds: bounds[1] - bounds[0] > 1, halve, start)
+    # The diagonal of a failed factor must not suggest an earlier failure.
+    return jnp.where(ok, u, jnp.eye(n, dtype=a.dtype)), info
+
+
+class PortableKernels:
+    def gemm(self, alpha: float, a: View, b: View, c: View, *, beta: float = 1) -> None:
+        def new(tile: jax.Array, i: Index, j: Index) -> jax.Array:
+            product = alpha * _product(a, b, i, j)
+            return product + beta * tile if beta else product
+
+        _update(c, _filled(a, b), new)
+
+    def herk(self, alpha: float, a: View, b: View, c: View) -> None:
+        rows, cols = c.rows, c.cols
+        assert isinstance(rows, Span) and isinstance(cols, Span)
+
+        def first_col(i: Index) -> Index:
+            on_or_after = cols.line.onward(rows.first + i * rows.line.parts)
+            return jnp.maximum(on_or_after.start - cols.start, 0)
+
+        _update(c, _filled(a, b), lambda tile, i, j: tile + alpha * _product(a, b, i, j), first_col)
+
+    def trsm(
+        self,
+        t: View,
+        b: View,
+        *,
+        alpha: float = 1,
+        left: bool = True,
+        lower: bool = False,
+        unit: bool = False,
+    ) -> None:
+        def new(tile: jax.Array, i: Index, j: Index) -> jax.Array:
+            return lax.linalg.triangular_solve(
+                _tile(t, 0, 0),
+                alpha * tile,
+                left_side=left,
+                lower=lower != t.adjoint,
+                unit_diagonal=unit,
+            )
+
+        _update(b, _filled(t), new)
+
+    def potrf(self, a: View) -> jax.Array:
+        tile = _tile(a, 0, 0)
+        u, info = lax.cond(_filled(a), upper_cholesky, lambda tile: (tile, jnp.int32(0)), tile)
+        a.buffer.write(_locate(a, 0, 0)[0], u)
+        return info

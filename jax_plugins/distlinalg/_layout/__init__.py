@@ -1,0 +1,18 @@
+"""All index arithmetic: who holds which part of a matrix, and how it moves between layouts."""
+
+from .distribution import Axis, Index, Layout, Line, Span, ceil_div
+from .grid import Grid, near_square
+from .matrix import Matrix, redistribute
+
+__all__ = [
+    "Axis",
+    "Grid",
+    "Index",
+    "Layout",
+    "Line",
+    "Matrix",
+    "Span",
+    "ceil_div",
+    "near_square",
+    "redistribute",
+]

@@ -1,0 +1,155 @@
+"""A distributed matrix as one rank sees it, and its moves from layout to layout."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from .distribution import Index, Layout, Line
+from .grid import Grid
+from .routes import route
+
+# A move goes in up to this many rounds, so that its messages take a fraction of a shard.
+_MOST_ROUNDS = 16
+_SMALLEST_ROUND = 1 << 14  # entries
+
+
+@dataclasses.dataclass(frozen=True)
+class Matrix:
+    """This rank's part of a matrix. Padding is zero after every move."""
+
+    stored: jax.Array
+    layout: Layout
+    grid: Grid
+    adjoint: bool = False  # `stored` is the conjugate transpose of the part
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.layout.shape
+
+    @property
+    def local(self) -> jax.Array:
+        return self.stored.conj().T if self.adjoint else self.stored
+
+    @property
+    def H(self) -> "Matrix":
+        """The conjugate transpose. No data moves: the grid's rows and columns swap roles."""
+        return Matrix(self.stored, self.layout.T, self.grid, not self.adjoint)
+
+    def lines(self) -> tuple[Line, Line]:
+        return self.layout.lines(self.grid.rank())
+
+    def holding(self, local: jax.Array) -> "Matrix":
+        return Matrix(local, self.layout, self.grid)
+
+    def to(self, layout: Layout) -> "Matrix":
+        return redistribute(layout, self)
+
+    def cyclic(self, block: int) -> "Matrix":
+        return self.to(self.grid.cyclic(self.shape, block))
+
+    def replicated(self) -> "Matrix":
+        return self.to(Layout.blocks(self.shape, (1, 1)))
+
+    def diagonal(self) -> jax.Array:
+        """The whole diagonal, on every rank."""
+        rows, cols = self.lines()
+        i = jnp.arange(min(self.shape), dtype=jnp.int32)
+        mine = (rows.owner(i) == rows.me) & (cols.owner(i) == cols.me)
+        entries = self.local.at[rows.local(i), cols.local(i)].get(mode="promise_in_bounds")
+        return entries if self.layout.replicated else self.grid.broadcast(entries, mine)
+
+
+def _take(x: jax.Array, rows: Index, cols: Index) -> jax.Array:
+    return jnp.take(jnp.take(x, rows, axis=0, mode="clip"), cols, axis=1, mode="clip")
+
+
+def _pick(a: Matrix, rows: Index, cols: Index) -> jax.Array:
+    """a.local[rows, cols], without forming a.local."""
+    return _take(a.stored, cols, rows).conj().T if a.adjoint else _take(a.stored, rows, cols)
+
+
+def _by_rank(messages: jax.Array, layout: Layout) -> jax.Array:
+    """From a matrix of messages, one for each position in `layout`, to a stack in rank order."""
+    p, q = layout.rows.parts, layout.cols.parts
+    messages = messages.reshape(p, messages.shape[0] // p, q, -1)
+    stack = messages.transpose((2, 0, 1, 3) if layout.column_major else (0, 2, 1, 3))
+    return stack.reshape(p * q, *stack.shape[2:])
+
+
+def _by_position(stack: jax.Array, layout: Layout) -> jax.Array:
+    """The inverse of _by_rank."""
+    p, q = layout.rows.parts, layout.cols.parts
+    _, height, width = stack.shape
+    if layout.column_major:
+        return stack.reshape(q, p, height, width).transpose(1, 2, 0, 3).reshape(p * height, -1)
+    return stack.reshape(p, q, height, width).transpose(0, 2, 1, 3).reshape(p * height, -1)
+
+
+def _from_whole(a: Matrix, layout: Layout) -> jax.Array:
+    m, n = a.shape
+    if layout.replicated:
+        height, width = layout.local_shape
+        return jnp.pad(a.local[:m, :n], ((0, height - m), (0, width - n)))
+    i, j = (line.indices() for line in layout.lines(a.grid.rank()))
+    return jnp.where((i < m)[:, None] & (j < n), _pick(a, i, j), 0)
+
+
+def _gathered(a: Matrix) -> Matrix:
+    rows, cols = (
+        (axis.owner(i) * axis.local_size + axis.local(i)).astype(np.int32)
+        for axis in (a.layout.rows, a.layout.cols)
+        for i in [np.arange(axis.size)]
+    )
+    whole = _take(_by_position(a.grid.gather(a.local), a.layout), rows, cols)
+    return Matrix(whole, Layout.blocks(a.shape, (1, 1)), a.grid)
+
+
+def _courier(a: Matrix, layout: Layout, rounds: int) -> tuple[int, Callable[[Index], jax.Array]]:
+    """The length of a run of rows, and the function that fetches one round's runs from `a`."""
+    rows, cols = route(a.layout.rows, layout.rows, rounds), route(a.layout.cols, layout.cols)
+    from_row, from_col = (line.me for line in a.lines())
+    to_row, to_col = (line.me for line in layout.lines(a.grid.rank()))
+    send_rows, take_rows = jnp.asarray(rows.send)[:, from_row], jnp.asarray(rows.take)[:, to_row]
+    send_cols, j = jnp.asarray(cols.send[0])[from_col], jnp.asarray(cols.take[0])[to_col]
+
+    def fetch(turn: Index) -> jax.Array:
+        messages = _pick(a, send_rows[turn].ravel(), send_cols.ravel())
+        arrived = _by_position(a.grid.exchange(_by_rank(messages, layout)), a.layout)
+        i = take_rows[turn]
+        return jnp.where((i >= 0)[:, None] & (j >= 0), _take(arrived, i, j), 0)
+
+    return rows.run, fetch
+
+
+def redistribute(layout: Layout, *terms: Matrix) -> Matrix:
+    """The mean of `terms`, which are all replicated or all distributed, in `layout`."""
+    grid, dtype = terms[0].grid, terms[0].stored.dtype
+
+    def mean(parts: list[jax.Array]) -> jax.Array:
+        return parts[0] if len(parts) == 1 else sum((p / len(parts) for p in parts), start=0)  # type: ignore[return-value]
+
+    if all(a.layout == layout for a in terms):
+        return Matrix(mean([a.local for a in terms]), layout, grid)
+    if layout.replicated or terms[0].layout.replicated:
+        wholes = [a if a.layout.replicated else _gathered(a) for a in terms]
+        return Matrix(mean([_from_whole(a, layout) for a in wholes]), layout, grid)
+
+    height, width = layout.local_shape
+    most = min(_MOST_ROUNDS, height * width // _SMALLEST_ROUND, height // 16)
+    rounds = 1 << int(math.log2(max(most, 1)))
+    runs, fetchers = zip(*(_courier(a, layout, rounds) for a in terms), strict=True)
+    if rounds == 1:
+        return Matrix(mean([fetch(0) for fetch in fetchers]), layout, grid)
+
+    def store(turn: Index, combs: jax.Array) -> jax.Array:
+        comb = mean([fetch(turn) for fetch in fetchers]).reshape(-1, 1, runs[0], width)
+        return lax.dynamic_update_slice_in_dim(combs, comb, turn, axis=1)
+
+    teeth = -(-height // (rounds * runs[0]))
+    combs = lax.fori_loop(0, rounds, store, jnp.zeros((teeth, rounds, runs[0], width), dtype))
+    return Matrix(combs.reshape(-1, width)[:height], layout, grid)

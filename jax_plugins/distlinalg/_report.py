@@ -1,0 +1,94 @@
+"""Describes plans as they are lowered, for `explain` and for the `log` option."""
+
+import contextlib
+import contextvars
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from jax.extend.core import jaxprs_in_params
+
+from ._layout import ceil_div
+from ._plan import Machine, Plan, Problem
+
+_logger = logging.getLogger("jax_plugins.distlinalg")
+_sink: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("sink", default=None)
+
+
+@contextlib.contextmanager
+def collect() -> Iterator[list[str]]:
+    """Gathers the descriptions of what is lowered inside, which is not going to run."""
+    descriptions: list[str] = []
+    token = _sink.set(descriptions)
+    try:
+        yield descriptions
+    finally:
+        _sink.reset(token)
+
+
+def explaining() -> bool:
+    return _sink.get() is not None
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
+        if count < 1024:
+            break
+        count /= 1024
+    return f"{count:.4g} {unit}"
+
+
+def _bytes(variables: Any) -> int:
+    return sum(v.aval.size * v.aval.dtype.itemsize for v in variables)
+
+
+def traffic(jaxpr: Any, ranks: int) -> tuple[float, int]:
+    """The bytes that each rank sends, by ring algorithms, and the number of collectives."""
+    sent, calls = 0.0, 0
+    for equation in jaxpr.eqns:
+        name, groups = equation.primitive.name, equation.params.get("axis_index_groups")
+        size = len(groups[0]) if groups else ranks
+        share = (size - 1) / size
+        factor = {"all_gather": size - 1, "all_to_all": share}.get(name)
+        factor = 2 * share if name in ("psum", "pmin", "pmax") else factor
+        if factor is not None:
+            sent, calls = sent + factor * _bytes(equation.invars), calls + 1
+        for inner in jaxprs_in_params(equation.params):
+            inner_sent, inner_calls = traffic(inner, ranks)
+            trips = equation.params.get("length", 1)
+            sent, calls = sent + trips * inner_sent, calls + trips * inner_calls
+    return sent, calls
+
+
+def _memory(problem: Problem, plan: Plan, machine: Machine, itemsize: int) -> int:
+    """An estimate: operands and results, a working copy of the largest, and its panels."""
+    batch = ceil_div(math.prod(problem.batch), machine.size(sum(plan.batch_axes, ())))
+    if plan.engine == "local":
+        return itemsize * batch * sum(map(math.prod, (*problem.matrices, problem.largest)))
+    held = sum(math.prod(plan.layout(shape).local_shape) for shape in problem.matrices)
+    rows, cols = plan.grid.cyclic(problem.largest, plan.block).local_shape
+    return itemsize * (batch * held + rows * cols + 3 * plan.block * (rows + cols))
+
+
+def report(name: str, problem: Problem, plan: Plan, machine: Machine, program: Any) -> None:
+    dtype, grid = program.in_avals[0].dtype, plan.grid
+    operands = ", ".join(f"{dtype}{list(aval.shape)}" for aval in program.in_avals)
+    sent, calls = traffic(program, grid.size)
+    exchanged = f"{format_bytes(sent)} per device, in {calls} collectives"
+    if plan.engine == "cusolvermp" and grid.size > 1:
+        exchanged += ", besides cuSOLVERMp's own"
+    batch_axes = sum(plan.batch_axes, ())
+    rows = {
+        "engine": f"{plan.engine} ({plan.reason})",
+        "grid": f"{grid.rows}x{grid.cols}" + (f" over {', '.join(grid.axes)}" if grid.axes else ""),
+        "batch": batch_axes and f"{machine.size(batch_axes)} groups over {', '.join(batch_axes)}",
+        "block size": plan.block or "whole matrices",
+        "bytes per device": f"about {format_bytes(_memory(problem, plan, machine, dtype.itemsize))}",
+        "bytes exchanged": exchanged,
+    }
+    lines = [f"{name}({operands})", *(f"  {k + ':':18}{v}" for k, v in rows.items() if v)]
+    if (sink := _sink.get()) is not None:
+        sink.append("\n".join(lines))
+    else:
+        _logger.warning("\n".join(lines))

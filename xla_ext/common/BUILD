@@ -1,0 +1,12 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "common",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//xla_ext:__subpackages__"],
+    deps = [
+        "@nanobind",
+        "@xla_ffi//:headers",
+    ],
+)

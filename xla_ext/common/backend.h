@@ -1,0 +1,62 @@
+// The BLAS and LAPACK calls that handlers need, on whichever device holds the buffers.
+
+#ifndef XLA_EXT_COMMON_BACKEND_H_
+#define XLA_EXT_COMMON_BACKEND_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "xla_ext/common/matrix.h"
+
+namespace distlinalg {
+
+enum class Side { kLeft, kRight };
+
+struct Triangle {
+  Operand matrix;
+  bool lower;
+  bool unit;
+};
+
+// Matrices are column-major and not empty. Pointers are to the device unless named `host`.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Waits for earlier work.
+  virtual void CopyToHost(void* host, const void* source, size_t bytes) = 0;
+  virtual void Zero(void* target, size_t bytes) = 0;
+  // Runs task(0) ... task(count - 1), which touch disjoint results, in any order or at once.
+  virtual void ForEach(int64_t count, const std::function<void(int64_t)>& task) = 0;
+
+  // c = alpha a b + beta c
+  virtual void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) = 0;
+  // c += alpha a a^H, on the lower triangle
+  virtual void Herk(double alpha, Operand a, Matrix c) = 0;
+  // b = alpha t^-1 b, or alpha b t^-1
+  virtual void Trsm(Side side, double alpha, Triangle t, Matrix b) = 0;
+  // a = l l^H, on the lower triangle
+  virtual void Potrf(Matrix a, int32_t* info) = 0;
+
+  // Potrf, then b = a^-1 b, for each of `count` consecutive systems. `b` may be empty.
+  virtual void Posv(int64_t count, Matrix a, Matrix b, int32_t* info) {
+    for (int64_t i = 0; i < count; ++i) {
+      Potrf(a.Member(i), info + i);
+      if (b.empty()) continue;
+      for (bool adjoint : {false, true}) {
+        Trsm(Side::kLeft, 1, {{a.Member(i), adjoint}, /*lower=*/true, /*unit=*/false}, b.Member(i));
+      }
+    }
+  }
+  // log det(l l^H) for each of `count` factors. Where `info` is 0 or later, it becomes the first
+  // diagonal entry that is not positive and finite: libraries let NaN and Inf through.
+  virtual void LogDeterminant(int64_t count, Matrix l, void* logdet, int32_t* info) = 0;
+};
+
+// The backend for one call. Each extension defines this for its platform.
+std::unique_ptr<Backend> OpenBackend(ffi::Context& context);
+
+}  // namespace distlinalg
+
+#endif  // XLA_EXT_COMMON_BACKEND_H_

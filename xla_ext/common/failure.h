@@ -1,0 +1,57 @@
+// Errors travel as exceptions inside the extension, and become ffi::Error at a handler's edge.
+
+#ifndef XLA_EXT_COMMON_FAILURE_H_
+#define XLA_EXT_COMMON_FAILURE_H_
+
+#include <exception>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+#include "xla/ffi/api/ffi.h"
+
+namespace distlinalg {
+
+namespace ffi = xla::ffi;
+
+class Failure : public std::runtime_error {
+ public:
+  template <typename... Parts>
+  explicit Failure(ffi::ErrorCode code, const Parts&... parts)
+      : std::runtime_error(Join(parts...)), code_(code) {}
+
+  ffi::ErrorCode code() const { return code_; }
+
+ private:
+  template <typename... Parts>
+  static std::string Join(const Parts&... parts) {
+    std::ostringstream text;
+    (text << ... << parts);
+    return text.str();
+  }
+
+  ffi::ErrorCode code_;
+};
+
+// Validates what a caller passed to a handler.
+template <typename... Parts>
+void Require(bool condition, const Parts&... parts) {
+  if (!condition) throw Failure(ffi::ErrorCode::kInvalidArgument, parts...);
+}
+
+template <typename Body>
+ffi::Error Guard(Body&& body) {
+  const std::string prefix = "jax-distlinalg: ";
+  try {
+    body();
+    return ffi::Error::Success();
+  } catch (const Failure& failure) {
+    return ffi::Error(failure.code(), prefix + failure.what());
+  } catch (const std::exception& exception) {
+    return ffi::Error::Internal(prefix + exception.what());
+  }
+}
+
+}  // namespace distlinalg
+
+#endif  // XLA_EXT_COMMON_FAILURE_H_

@@ -1,0 +1,73 @@
+#include "xla_ext/common/targets.h"
+
+#include <utility>
+
+#include "xla_ext/common/batched.h"
+#include "xla_ext/common/tiles.h"
+
+namespace distlinalg {
+namespace {
+
+using Any = ffi::AnyBuffer;
+
+auto Bind() { return ffi::Ffi::Bind().Ctx<ffi::Context>(); }
+
+template <typename... Args>
+auto OnBackend(void (*body)(Backend&, Args...)) {
+  return [body](ffi::Context context, Args... args) {
+    return Guard([&] { body(*OpenBackend(context), std::move(args)...); });
+  };
+}
+
+}  // namespace
+
+nb::dict TileTargets() {
+  XLA_FFI_DEFINE_HANDLER(gemm, OnBackend(TileGemm),
+                         Bind().Arg<Indices>().Arg<Any>().Arg<Any>().Arg<Any>()
+                             .Ret<Any>()
+                             .Attr<double>("alpha")
+                             .Attr<double>("beta")
+                             .Attr<bool>("adjoint_a")
+                             .Attr<bool>("adjoint_b"));
+  XLA_FFI_DEFINE_HANDLER(herk, OnBackend(TileHerk),
+                         Bind().Arg<Indices>().Arg<Any>().Arg<Any>().Arg<Any>()
+                             .Ret<Any>()
+                             .Attr<double>("alpha")
+                             .Attr<bool>("adjoint_a")
+                             .Attr<bool>("adjoint_b")
+                             .Attr<int64_t>("block")
+                             .Attr<int64_t>("row_stride")
+                             .Attr<int64_t>("col_stride"));
+  XLA_FFI_DEFINE_HANDLER(trsm, OnBackend(TileTrsm),
+                         Bind().Arg<Indices>().Arg<Any>().Arg<Any>()
+                             .Ret<Any>()
+                             .Attr<double>("alpha")
+                             .Attr<bool>("left")
+                             .Attr<bool>("lower")
+                             .Attr<bool>("adjoint")
+                             .Attr<bool>("unit"));
+  XLA_FFI_DEFINE_HANDLER(potrf, OnBackend(TilePotrf),
+                         Bind().Arg<Indices>().Arg<Any>()
+                             .Ret<Any>()
+                             .Ret<ffi::BufferR0<ffi::S32>>());
+  nb::dict targets;
+  targets["distlinalg_tile_gemm_v1"] = Capsule(gemm);
+  targets["distlinalg_tile_herk_v1"] = Capsule(herk);
+  targets["distlinalg_tile_trsm_v1"] = Capsule(trsm);
+  targets["distlinalg_tile_potrf_v1"] = Capsule(potrf);
+  return targets;
+}
+
+nb::dict BatchedTargets() {
+  XLA_FFI_DEFINE_HANDLER(posv, OnBackend(BatchedPosv),
+                         Bind().Arg<Any>().Arg<Any>()
+                             .Ret<Any>()
+                             .Ret<Any>()
+                             .Ret<Any>()
+                             .Ret<ffi::Buffer<ffi::S32>>());
+  nb::dict targets;
+  targets["distlinalg_batched_posv_v1"] = Capsule(posv);
+  return targets;
+}
+
+}  // namespace distlinalg

@@ -1,0 +1,92 @@
+#include "xla_ext/common/backend.h"
+
+#include <climits>
+#include <cmath>
+#include <cstring>
+
+#include "xla_ext/cpu/lapack.h"
+
+namespace distlinalg {
+namespace {
+
+// A size as Fortran takes it. The temporary lives until the call returns.
+class Int {
+ public:
+  explicit Int(int64_t value) : value_(static_cast<int>(value)) {
+    Require(value <= INT_MAX, "a dimension of ", value,
+            " on one device is past the 32-bit sizes of SciPy's LAPACK. Use more devices.");
+  }
+  operator const int*() const { return &value_; }
+
+ private:
+  int value_;
+};
+
+const char* Op(const Operand& a) { return !a.adjoint ? "N" : IsComplex(a.stored.type) ? "C" : "T"; }
+
+template <typename Real>
+void LogDeterminantAs(int64_t count, Matrix l, Real* logdet, int32_t* info) {
+  const int64_t stride = (l.ld + 1) * SizeOf(l.type) / sizeof(Real);
+  for (int64_t i = 0; i < count; ++i) {
+    const Real* diagonal = reinterpret_cast<const Real*>(l.Member(i).data);
+    double sum = 0;
+    for (int64_t j = 0; j < l.rows && (info[i] == 0 || j < info[i]); ++j) {
+      sum += std::log(static_cast<double>(diagonal[j * stride]));
+      if (!std::isfinite(sum)) info[i] = j + 1;
+    }
+    logdet[i] = 2 * sum;
+  }
+}
+
+class CpuBackend : public Backend {
+ public:
+  void CopyToHost(void* host, const void* source, size_t bytes) override {
+    std::memcpy(host, source, bytes);
+  }
+
+  void Zero(void* target, size_t bytes) override { std::memset(target, 0, bytes); }
+
+  void ForEach(int64_t count, const std::function<void(int64_t)>& task) override {
+    for (int64_t i = 0; i < count; ++i) task(i);
+  }
+
+  void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) override {
+    lapack_.gemm[c.type](Op(a), Op(b), Int(c.rows), Int(c.cols), Int(a.cols()),
+                         Scalar(c.type, alpha).get(), a.stored.data, Int(a.stored.ld),
+                         b.stored.data, Int(b.stored.ld), Scalar(c.type, beta).get(), c.data,
+                         Int(c.ld));
+  }
+
+  void Herk(double alpha, Operand a, Matrix c) override {
+    lapack_.herk[c.type]("L", Op(a), Int(c.rows), Int(a.cols()), Scalar(c.type, alpha).get(),
+                         a.stored.data, Int(a.stored.ld), Scalar(c.type, 1).get(), c.data,
+                         Int(c.ld));
+  }
+
+  void Trsm(Side side, double alpha, Triangle t, Matrix b) override {
+    lapack_.trsm[b.type](side == Side::kLeft ? "L" : "R", t.lower ? "L" : "U", Op(t.matrix),
+                         t.unit ? "U" : "N", Int(b.rows), Int(b.cols), Scalar(b.type, alpha).get(),
+                         t.matrix.stored.data, Int(t.matrix.stored.ld), b.data, Int(b.ld));
+  }
+
+  void Potrf(Matrix a, int32_t* info) override {
+    lapack_.potrf[a.type]("L", Int(a.rows), a.data, Int(a.ld), info);
+  }
+
+  void LogDeterminant(int64_t count, Matrix l, void* logdet, int32_t* info) override {
+    if (IsDouble(l.type)) {
+      LogDeterminantAs(count, l, static_cast<double*>(logdet), info);
+    } else {
+      LogDeterminantAs(count, l, static_cast<float*>(logdet), info);
+    }
+  }
+
+ private:
+  const Lapack& lapack_ = Loaded<Lapack>();
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> OpenBackend(ffi::Context&) { return std::make_unique<CpuBackend>(); }
+
+}  // namespace distlinalg

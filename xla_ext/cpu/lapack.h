@@ -1,0 +1,28 @@
+// SciPy's BLAS and LAPACK, which jaxlib calls too. Every argument is passed by pointer.
+
+#ifndef XLA_EXT_CPU_LAPACK_H_
+#define XLA_EXT_CPU_LAPACK_H_
+
+#include "xla_ext/common/symbols.h"
+
+namespace distlinalg {
+
+struct Lapack {
+  using Flag = const char*;
+  using Size = const int*;
+  using In = const void*;
+
+  using Gemm = void (*)(Flag, Flag, Size, Size, Size, In, In, Size, In, Size, In, void*, Size);
+  using Herk = void (*)(Flag, Flag, Size, Size, In, In, Size, In, void*, Size);
+  using Trsm = void (*)(Flag, Flag, Flag, Flag, Size, Size, In, In, Size, void*, Size);
+  using Potrf = void (*)(Flag, Size, void*, Size, int*);
+
+  PerType<Gemm> gemm = Symbols<Gemm>("blas", "{}gemm", kLowerCase);
+  PerType<Herk> herk = Symbols<Herk>("blas", "{}", {"ssyrk", "dsyrk", "cherk", "zherk"});
+  PerType<Trsm> trsm = Symbols<Trsm>("blas", "{}trsm", kLowerCase);
+  PerType<Potrf> potrf = Symbols<Potrf>("lapack", "{}potrf", kLowerCase);
+};
+
+}  // namespace distlinalg
+
+#endif  // XLA_EXT_CPU_LAPACK_H_

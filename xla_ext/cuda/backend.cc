@@ -1,0 +1,176 @@
+#include "xla_ext/common/backend.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+#include <vector>
+
+#include "xla_ext/cuda/pool.h"
+#include "xla_ext/cuda/stream.h"
+
+namespace distlinalg {
+namespace {
+
+// Above this order, one call for each matrix beats the batched routines.
+constexpr int64_t kLargestBatchedOrder = 1024;
+// Batched routines put the batch on a grid dimension that is limited to 16 bits.
+constexpr int64_t kLongestBatch = 65535;
+constexpr int64_t kWarpSize = 32;
+
+// A stream with its own cuBLAS handle.
+struct Lane {
+  explicit Lane(CUstream existing = nullptr) : stream(existing) {
+    if (!stream) DISTLINALG_CALL(Driver, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    DISTLINALG_CALL(Driver, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+    DISTLINALG_CALL(Cublas, cublasCreate, &blas);
+    DISTLINALG_CALL(Cublas, cublasSetStream, blas, stream);
+  }
+
+  void WaitFor(const Lane& other) const {
+    DISTLINALG_CALL(Driver, cuEventRecord, other.event, other.stream);
+    DISTLINALG_CALL(Driver, cuStreamWaitEvent, stream, other.event, 0);
+  }
+
+  CUstream stream;
+  CUevent event;
+  cublasHandle_t blas;
+};
+
+struct Handles {
+  explicit Handles(CUstream stream) : main(stream) {
+    DISTLINALG_CALL(Cusolver, cusolverDnCreate, &solver);
+    DISTLINALG_CALL(Cusolver, cusolverDnSetStream, solver, stream);
+    DISTLINALG_CALL(Cusolver, cusolverDnCreateParams, &params);
+  }
+
+  Lane main;
+  // One tile row does not fill the GPU to its last wave of blocks; the next row takes up the rest.
+  std::array<Lane, 3> side;
+  cusolverDnHandle_t solver;
+  cusolverDnParams_t params;
+};
+
+std::pair<CUcontext, CUstream> KeyOf(const Stream& stream) {
+  CUcontext context;
+  DISTLINALG_CALL(Driver, cuCtxGetCurrent, &context);
+  return {context, stream.get()};
+}
+
+cublasOperation_t Op(const Operand& a) {
+  return !a.adjoint ? CUBLAS_OP_N : IsComplex(a.stored.type) ? CUBLAS_OP_C : CUBLAS_OP_T;
+}
+
+class CudaBackend : public Backend {
+ public:
+  explicit CudaBackend(ffi::Context& context)
+      : stream_(context), handles_(KeyOf(stream_), stream_.get()), blas_(handles_->main.blas) {}
+
+  void CopyToHost(void* host, const void* source, size_t bytes) override {
+    stream_.CopyToHost(host, source, bytes);
+  }
+
+  void Zero(void* target, size_t bytes) override { stream_.Fill(target, 0, bytes); }
+
+  void ForEach(int64_t count, const std::function<void(int64_t)>& task) override {
+    for (const Lane& lane : handles_->side) lane.WaitFor(handles_->main);
+    for (int64_t i = 0; i < count; ++i) {
+      blas_ = handles_->side[i % handles_->side.size()].blas;
+      task(i);
+    }
+    blas_ = handles_->main.blas;
+    for (const Lane& lane : handles_->side) handles_->main.WaitFor(lane);
+  }
+
+  void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) override {
+    DISTLINALG_CALL(Cublas, gemm[c.type], blas_, Op(a), Op(b), c.rows, c.cols, a.cols(),
+                    Scalar(c.type, alpha).get(), a.stored.data, a.stored.ld, b.stored.data,
+                    b.stored.ld, Scalar(c.type, beta).get(), c.data, c.ld);
+  }
+
+  void Herk(double alpha, Operand a, Matrix c) override {
+    DISTLINALG_CALL(Cublas, herk[c.type], blas_, CUBLAS_FILL_MODE_LOWER, Op(a), c.rows, a.cols(),
+                    Scalar(c.type, alpha).get(), a.stored.data, a.stored.ld,
+                    Scalar(c.type, 1).get(), c.data, c.ld);
+  }
+
+  void Trsm(Side side, double alpha, Triangle t, Matrix b) override {
+    const Matrix& a = t.matrix.stored;
+    const auto fill = t.lower ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER;
+    const auto diagonal = t.unit ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT;
+    const bool left = side == Side::kLeft;
+    const auto op = Op(t.matrix);
+    if (alpha == 1 && left && b.cols == 1) {
+      DISTLINALG_CALL(Cublas, trsv[b.type], blas_, fill, op, diagonal, a.rows, a.data, a.ld, b.data,
+                      1);
+    } else if (alpha == 1 && !left && b.rows == 1 && op != CUBLAS_OP_C) {
+      DISTLINALG_CALL(Cublas, trsv[b.type], blas_, fill, op == CUBLAS_OP_N ? CUBLAS_OP_T : CUBLAS_OP_N,
+                      diagonal, a.rows, a.data, a.ld, b.data, b.ld);
+    } else {
+      DISTLINALG_CALL(Cublas, trsm[b.type], blas_, left ? CUBLAS_SIDE_LEFT : CUBLAS_SIDE_RIGHT, fill,
+                      op, diagonal, b.rows, b.cols, Scalar(b.type, alpha).get(), a.data, a.ld,
+                      b.data, b.ld);
+    }
+  }
+
+  void Potrf(Matrix a, int32_t* info) override {
+    const cudaDataType type = DataType(a.type);
+    size_t device_bytes, host_bytes;
+    DISTLINALG_CALL(Cusolver, cusolverDnXpotrf_bufferSize, handles_->solver, handles_->params,
+                    CUBLAS_FILL_MODE_LOWER, a.rows, type, a.data, a.ld, type, &device_bytes,
+                    &host_bytes);
+    std::vector<char> host(host_bytes);
+    DISTLINALG_CALL(Cusolver, cusolverDnXpotrf, handles_->solver, handles_->params,
+                    CUBLAS_FILL_MODE_LOWER, a.rows, type, a.data, a.ld, type,
+                    Workspace(device_bytes), device_bytes, host.data(), host_bytes, info);
+    if (host_bytes > 0) stream_.Wait();
+  }
+
+  void Posv(int64_t count, Matrix a, Matrix b, int32_t* info) override {
+    if (count == 1 || a.rows > kLargestBatchedOrder) return Backend::Posv(count, a, b, info);
+    void* factors = stream_.Allocate(std::min(count, kLongestBatch) * sizeof(void*));
+    void* sides = stream_.Allocate(std::min(count, kLongestBatch) * sizeof(void*));
+    for (int64_t first = 0; first < count; first += kLongestBatch) {
+      const int64_t size = std::min(count - first, kLongestBatch);
+      stream_.Launch("FillPointers", size, factors, a.Member(first).data, a.bytes(), size);
+      DISTLINALG_CALL(Cusolver, potrf_batched[a.type], handles_->solver, CUBLAS_FILL_MODE_LOWER,
+                      a.rows, factors, a.ld, info + first, size);
+      if (b.empty()) continue;
+      stream_.Launch("FillPointers", size, sides, b.Member(first).data, b.bytes(), size);
+      for (bool adjoint : {false, true}) {
+        DISTLINALG_CALL(Cublas, trsm_batched[a.type], blas_, CUBLAS_SIDE_LEFT,
+                        CUBLAS_FILL_MODE_LOWER, Op({a, adjoint}), CUBLAS_DIAG_NON_UNIT, b.rows,
+                        b.cols, Scalar(a.type, 1).get(), factors, a.ld, sides, b.ld, size);
+      }
+    }
+  }
+
+  void LogDeterminant(int64_t count, Matrix l, void* logdet, int32_t* info) override {
+    const int64_t reals = IsComplex(l.type) ? 2 : 1;
+    stream_.Launch(IsDouble(l.type) ? "LogDeterminant64" : "LogDeterminant32", count * kWarpSize,
+                   l.data, count, l.rows * l.cols * reals, l.rows, (l.ld + 1) * reals, logdet, info);
+  }
+
+ private:
+  // One block serves the consecutive calls of a batch.
+  void* Workspace(size_t bytes) {
+    if (workspace_ == nullptr || bytes > workspace_bytes_) {
+      workspace_ = stream_.Allocate(bytes);
+      workspace_bytes_ = bytes;
+    }
+    return workspace_;
+  }
+
+  Stream stream_;
+  Borrowed<std::pair<CUcontext, CUstream>, Handles> handles_;
+  cublasHandle_t blas_;
+  void* workspace_ = nullptr;
+  size_t workspace_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> OpenBackend(ffi::Context& context) {
+  return std::make_unique<CudaBackend>(context);
+}
+
+}  // namespace distlinalg

@@ -1,0 +1,89 @@
+// cuSOLVERMp's routines. Equations are in terms of the row-major buffers; see mp_call.h.
+
+#include "xla_ext/cuda/mp_handlers.h"
+
+#include "xla_ext/cuda/mp_call.h"
+
+namespace distlinalg {
+namespace {
+
+using Any = ffi::AnyBuffer;
+using Output = ffi::Result<Any>;
+
+constexpr cublasFillMode_t kLower = CUBLAS_FILL_MODE_LOWER;
+
+// a = u^H u, on the upper triangle of the n x n matrix a.
+void Potrf(MpCall& call, const ffi::Dictionary& attributes, Any buffer, Output result) {
+  const auto n = Attribute<int64_t>(attributes, "n");
+  const Matrix a = InPlace(buffer, result);
+  const auto desc = call.Describe(a, n, n);
+  const auto type = DataType(a.type);
+  call.Run(
+      [&](Workspace& w) {
+        DISTLINALG_CALL(CusolverMp, cusolverMpPotrf_bufferSize, call.handle(), kLower, n, a.data, 1,
+                        1, desc, type, &w.device_bytes, &w.host_bytes);
+      },
+      [&](const Workspace& w) {
+        DISTLINALG_CALL(CusolverMp, cusolverMpPotrf, call.handle(), kLower, n, a.data, 1, 1, desc,
+                        type, w.device, w.device_bytes, w.host, w.host_bytes, call.info());
+      });
+}
+
+// b = b (u^H u)^-1, for the k x n matrix b.
+void Potrs(MpCall& call, const ffi::Dictionary& attributes, Any factor, Any sides, Output result) {
+  const auto n = Attribute<int64_t>(attributes, "n"), k = Attribute<int64_t>(attributes, "k");
+  const Matrix l = Matrix::Of(factor), b = InPlace(sides, result);
+  Require(l.type == b.type, "the matrices of potrs differ in type");
+  const auto l_desc = call.Describe(l, n, n), b_desc = call.Describe(b, n, k);
+  const auto type = DataType(l.type);
+  call.Run(
+      [&](Workspace& w) {
+        DISTLINALG_CALL(CusolverMp, cusolverMpPotrs_bufferSize, call.handle(), kLower, n, k, l.data,
+                        1, 1, l_desc, b.data, 1, 1, b_desc, type, &w.device_bytes, &w.host_bytes);
+      },
+      [&](const Workspace& w) {
+        DISTLINALG_CALL(CusolverMp, cusolverMpPotrs, call.handle(), kLower, n, k, l.data, 1, 1,
+                        l_desc, b.data, 1, 1, b_desc, type, w.device, w.device_bytes, w.host,
+                        w.host_bytes, call.info());
+      });
+}
+
+// Every target takes the position first, and gives the rank's info first.
+auto Bind() {
+  return ffi::Ffi::Bind().Ctx<ffi::Context>().Attrs().Arg<Position>().Ret<ffi::BufferR0<ffi::S32>>();
+}
+
+template <typename... Args>
+auto OnGrid(void (*body)(MpCall&, const ffi::Dictionary&, Args...)) {
+  return [body](ffi::Context context, ffi::Dictionary attributes, Position position, Info info,
+                Args... args) {
+    return Guard([&] {
+      MpCall call(context, attributes, position, info);
+      body(call, attributes, args...);
+    });
+  };
+}
+
+ffi::Error Prepare(ffi::Context context, ffi::Dictionary attributes) {
+  return Guard([&] { RequestCommunicator(context, attributes); });
+}
+
+}  // namespace
+
+nb::dict MpTargets() {
+  XLA_FFI_DEFINE_HANDLER(prepare, Prepare, ffi::Ffi::BindPrepare().Ctx<ffi::Context>().Attrs());
+  XLA_FFI_DEFINE_HANDLER(potrf, OnGrid(Potrf), Bind().Arg<Any>().Ret<Any>());
+  XLA_FFI_DEFINE_HANDLER(potrs, OnGrid(Potrs), Bind().Arg<Any>().Arg<Any>().Ret<Any>());
+  nb::dict targets;
+  auto add = [&](const char* name, XLA_FFI_Handler* execute) {
+    nb::dict stages;
+    stages["prepare"] = Capsule(prepare);
+    stages["execute"] = Capsule(execute);
+    targets[name] = stages;
+  };
+  add("distlinalg_mp_potrf_v1", potrf);
+  add("distlinalg_mp_potrs_v1", potrs);
+  return targets;
+}
+
+}  // namespace distlinalg

@@ -1,0 +1,56 @@
+#include "xla_ext/cuda/stream.h"
+
+#include <algorithm>
+
+namespace distlinalg {
+namespace {
+
+constexpr int kThreadsPerBlock = 128;
+constexpr size_t kAlignment = 256;
+constexpr char kPtx[] =
+#include "xla_ext/cuda/kernels.ptx.inc"
+    ;
+
+// A CUlibrary serves every GPU of the process.
+struct Kernels {
+  Kernels() {
+    DISTLINALG_CALL(Driver, cuLibraryLoadData, &library, kPtx, nullptr, nullptr, 0, nullptr,
+                    nullptr, 0);
+  }
+  CUlibrary library;
+};
+
+CUdeviceptr OnDevice(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+}  // namespace
+
+Stream::Stream(ffi::Context& context)
+    : stream_(Decode<ffi::PlatformStream<CUstream>>(context)),
+      scratch_(*ffi::CtxDecoding<ffi::ScratchAllocator>::Decode(context.api(), context.ctx(), diagnostic_)) {}
+
+void* Stream::Allocate(size_t bytes) {
+  if (auto memory = scratch_.Allocate(std::max(bytes, kAlignment))) return *memory;
+  throw Failure(ffi::ErrorCode::kResourceExhausted, "no room for ", bytes,
+                " bytes of GPU workspace. Use more GPUs, or a smaller block_size.");
+}
+
+void Stream::Fill(void* target, unsigned char byte, size_t bytes) {
+  DISTLINALG_CALL(Driver, cuMemsetD8Async, OnDevice(target), byte, bytes, stream_);
+}
+
+void Stream::CopyToHost(void* host, const void* source, size_t bytes) {
+  DISTLINALG_CALL(Driver, cuMemcpyDtoHAsync, host, OnDevice(source), bytes, stream_);
+  Wait();
+}
+
+void Stream::Wait() { DISTLINALG_CALL(Driver, cuStreamSynchronize, stream_); }
+
+void Stream::LaunchPacked(const char* name, int64_t threads, void** args) {
+  CUkernel kernel;
+  DISTLINALG_CALL(Driver, cuLibraryGetKernel, &kernel, Loaded<Kernels>().library, name);
+  const unsigned blocks = (threads + kThreadsPerBlock - 1) / kThreadsPerBlock;
+  DISTLINALG_CALL(Driver, cuLaunchKernel, reinterpret_cast<CUfunction>(kernel), blocks, 1, 1,
+                  kThreadsPerBlock, 1, 1, 0, stream_, args, nullptr);
+}
+
+}  // namespace distlinalg

@@ -1,0 +1,47 @@
+// A handler's access to the GPU: XLA's stream, XLA's allocator, and the kernels of kernels.cu.
+
+#ifndef XLA_EXT_CUDA_STREAM_H_
+#define XLA_EXT_CUDA_STREAM_H_
+
+#include "xla_ext/cuda/vendor.h"
+
+namespace distlinalg {
+
+class Stream {
+ public:
+  explicit Stream(ffi::Context& context);
+
+  CUstream get() const { return stream_; }
+
+  // Memory from XLA's pool, for work that is queued on this stream before the handler returns.
+  void* Allocate(size_t bytes);
+  void Fill(void* target, unsigned char byte, size_t bytes);
+  void CopyToHost(void* host, const void* source, size_t bytes);
+  void Wait();
+
+  // Runs at least `threads` threads. The arguments must have the kernel's parameter types.
+  template <typename... Args>
+  void Launch(const char* kernel, int64_t threads, Args... args) {
+    void* pointers[] = {&args...};
+    LaunchPacked(kernel, threads, pointers);
+  }
+
+ private:
+  void LaunchPacked(const char* kernel, int64_t threads, void** args);
+
+  ffi::DiagnosticEngine diagnostic_;  // scratch_ keeps a reference
+  CUstream stream_;
+  ffi::ScratchAllocator scratch_;
+};
+
+// Something that XLA provides to the current call.
+template <typename T>
+auto Decode(ffi::Context& context) {
+  auto value = context.get<T>();
+  if (value.has_error()) throw Failure(ffi::ErrorCode::kInternal, value.error().message());
+  return std::move(value.value());
+}
+
+}  // namespace distlinalg
+
+#endif  // XLA_EXT_CUDA_STREAM_H_
