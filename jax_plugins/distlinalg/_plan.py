@@ -27,8 +27,7 @@ _NARROW = 256
 class Machine:
     platform: str
     axes: Mapping[str, int]  # the mesh's axes that no enclosing shard_map has taken, in order
-    auto_axes: Axes = ()  # those whose use JAX's types do not reveal
-    one_device_per_process: bool = False
+    process_devices: int = 1  # how many devices each process has
 
     def size(self, axes: Sequence[str]) -> int:
         return math.prod(self.axes[name] for name in axes)
@@ -38,8 +37,9 @@ class Machine:
 class Problem:
     batch: Shape
     matrices: tuple[Shape, ...]  # of the operands and the results
-    batch_axes: tuple[Axes, ...]  # the Explicit axes on each batch dimension
-    matrix_axes: tuple[Axes, Axes] = ((), ())  # and on the first operand's rows and columns
+    batch_axes: tuple[Axes, ...]  # the axes known to shard each batch dimension
+    matrix_axes: tuple[Axes, Axes] = ((), ())  # and the first operand's rows and columns
+    open_axes: Axes = ()  # Auto axes that may shard either
 
     @property
     def largest(self) -> Shape:
@@ -98,7 +98,7 @@ def _distributed_engine(machine: Machine, options: Options, ranks: int) -> tuple
     obstacle = None
     if machine.platform != "cuda":
         obstacle = f"the platform is {machine.platform}, not CUDA"
-    elif ranks > 1 and not machine.one_device_per_process:
+    elif ranks > 1 and machine.process_devices > 1:
         obstacle = "this process has several GPUs"
     if options.engine == "auto":
         return ("xla", obstacle) if obstacle else ("cusolvermp", "each GPU has its own process")
@@ -124,7 +124,7 @@ def choose(problem: Problem, machine: Machine, options: Options) -> Plan:
     if automatic and batched and not split and order <= SMALL_ORDER:
         return Plan("local", "a batch of small matrices stays where it is", batch_axes)
 
-    offered = tuple(name for name in unused() if name in machine.auto_axes)
+    offered = tuple(name for name in unused() if name in problem.open_axes)
     batch_axes = spread_batch(problem.batch, batch_axes, offered, machine)
     axes = unused()
     if automatic and not axes:
@@ -135,7 +135,8 @@ def choose(problem: Problem, machine: Machine, options: Options) -> Plan:
 
     rows, cols = (tuple(name for name in side if name in axes) for side in problem.matrix_axes)
     if len(rows + cols) != len(axes):
-        rows, cols = axes[:1], axes[1:]
+        first = next((name for name in machine.axes if name not in sum(batch_axes, ())), None)
+        rows, cols = (axes[:1], axes[1:]) if first in axes else ((), axes)
     parts = machine.size(rows), machine.size(cols)
     # Each rank receives about n^2 (1/p + 1/q) entries in a factorization.
     grid = Grid(rows + cols, *min(parts, near_square(math.prod(parts)), key=sum))

@@ -26,6 +26,7 @@ class Backend {
 
   // Waits for earlier work.
   virtual void CopyToHost(void* host, const void* source, size_t bytes) = 0;
+  virtual void Copy(void* target, const void* source, size_t bytes) = 0;
   virtual void Zero(void* target, size_t bytes) = 0;
   // Runs task(0) ... task(count - 1), which touch disjoint results, in any order or at once.
   virtual void ForEach(int64_t count, const std::function<void(int64_t)>& task) = 0;
@@ -54,8 +55,9 @@ class Backend {
   virtual void LogDeterminant(int64_t count, Matrix l, void* logdet, int32_t* info) = 0;
 };
 
-// The backend for one call. Each extension defines this for its platform.
-std::unique_ptr<Backend> OpenBackend(ffi::Context& context);
+// The backend for one call, which `peers` devices of this process make at about the same time.
+// Each extension defines this for its platform.
+std::unique_ptr<Backend> OpenBackend(ffi::Context& context, int64_t peers);
 
 }  // namespace distlinalg
 

@@ -10,12 +10,12 @@ namespace {
 
 using Any = ffi::AnyBuffer;
 
-auto Bind() { return ffi::Ffi::Bind().Ctx<ffi::Context>(); }
+auto Bind() { return ffi::Ffi::Bind().Ctx<ffi::Context>().Attr<int64_t>("peers"); }
 
 template <typename... Args>
 auto OnBackend(void (*body)(Backend&, Args...)) {
-  return [body](ffi::Context context, Args... args) {
-    return Guard([&] { body(*OpenBackend(context), std::move(args)...); });
+  return [body](ffi::Context context, int64_t peers, Args... args) {
+    return Guard([&] { body(*OpenBackend(context, peers), std::move(args)...); });
   };
 }
 

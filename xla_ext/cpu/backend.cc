@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "xla_ext/cpu/lapack.h"
+#include "xla_ext/cpu/threads.h"
 
 namespace distlinalg {
 namespace {
@@ -40,8 +41,14 @@ void LogDeterminantAs(int64_t count, Matrix l, Real* logdet, int32_t* info) {
 
 class CpuBackend : public Backend {
  public:
+  explicit CpuBackend(int64_t peers) : threads_(peers) {}
+
   void CopyToHost(void* host, const void* source, size_t bytes) override {
     std::memcpy(host, source, bytes);
+  }
+
+  void Copy(void* target, const void* source, size_t bytes) override {
+    std::memcpy(target, source, bytes);
   }
 
   void Zero(void* target, size_t bytes) override { std::memset(target, 0, bytes); }
@@ -83,10 +90,11 @@ class CpuBackend : public Backend {
 
  private:
   const Lapack& lapack_ = Loaded<Lapack>();
+  ThreadShare threads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> OpenBackend(ffi::Context&) { return std::make_unique<CpuBackend>(); }
+std::unique_ptr<Backend> OpenBackend(ffi::Context&, int64_t peers) { return std::make_unique<CpuBackend>(peers); }
 
 }  // namespace distlinalg

@@ -21,6 +21,10 @@ struct Lapack {
   PerType<Herk> herk = Symbols<Herk>("blas", "{}", {"ssyrk", "dsyrk", "cherk", "zherk"});
   PerType<Trsm> trsm = Symbols<Trsm>("blas", "{}trsm", kLowerCase);
   PerType<Potrf> potrf = Symbols<Potrf>("lapack", "{}potrf", kLowerCase);
+
+  // Null unless the library is OpenBLAS.
+  int (*get_threads)() = Symbol<int (*)()>("openblas", "openblas_get_num_threads");
+  void (*set_threads)(int) = Symbol<void (*)(int)>("openblas", "openblas_set_num_threads");
 };
 
 }  // namespace distlinalg

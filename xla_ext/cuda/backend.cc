@@ -69,6 +69,10 @@ class CudaBackend : public Backend {
     stream_.CopyToHost(host, source, bytes);
   }
 
+  void Copy(void* target, const void* source, size_t bytes) override {
+    stream_.Copy(target, source, bytes);
+  }
+
   void Zero(void* target, size_t bytes) override { stream_.Fill(target, 0, bytes); }
 
   void ForEach(int64_t count, const std::function<void(int64_t)>& task) override {
@@ -169,7 +173,7 @@ class CudaBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> OpenBackend(ffi::Context& context) {
+std::unique_ptr<Backend> OpenBackend(ffi::Context& context, int64_t) {
   return std::make_unique<CudaBackend>(context);
 }
 

@@ -38,6 +38,10 @@ void Stream::Fill(void* target, unsigned char byte, size_t bytes) {
   DISTLINALG_CALL(Driver, cuMemsetD8Async, OnDevice(target), byte, bytes, stream_);
 }
 
+void Stream::Copy(void* target, const void* source, size_t bytes) {
+  DISTLINALG_CALL(Driver, cuMemcpyDtoDAsync, OnDevice(target), OnDevice(source), bytes, stream_);
+}
+
 void Stream::CopyToHost(void* host, const void* source, size_t bytes) {
   DISTLINALG_CALL(Driver, cuMemcpyDtoHAsync, host, OnDevice(source), bytes, stream_);
   Wait();

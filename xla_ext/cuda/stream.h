@@ -16,6 +16,7 @@ class Stream {
   // Memory from XLA's pool, for work that is queued on this stream before the handler returns.
   void* Allocate(size_t bytes);
   void Fill(void* target, unsigned char byte, size_t bytes);
+  void Copy(void* target, const void* source, size_t bytes);
   void CopyToHost(void* host, const void* source, size_t bytes);
   void Wait();
 

@@ -32,6 +32,7 @@ struct Driver {
   DISTLINALG_IMPORT("cuda", cuLaunchKernel);
   DISTLINALG_IMPORT("cuda", cuLibraryGetKernel);
   DISTLINALG_IMPORT("cuda", cuLibraryLoadData);
+  DISTLINALG_IMPORT("cuda", cuMemcpyDtoDAsync);
   DISTLINALG_IMPORT("cuda", cuMemcpyDtoHAsync);
   DISTLINALG_IMPORT("cuda", cuMemsetD8Async);
   DISTLINALG_IMPORT("cuda", cuStreamCreate);

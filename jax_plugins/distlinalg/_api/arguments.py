@@ -18,7 +18,7 @@ def compiled[F: Callable[..., Any]](*arrays: str) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         static = [name for name in inspect.signature(function).parameters if name not in arrays]
-        jitted = jax.jit(function, static_argnames=static, inline=True)
+        jitted = jax.jit(function, static_argnames=static, inline=jax.Inline.JAX_EARLY)
         return cast(F, functools.wraps(function)(lambda *a, **k: jitted(*a, **k)))
 
     return decorate

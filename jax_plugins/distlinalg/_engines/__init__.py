@@ -51,7 +51,7 @@ def load_libraries(plan: _plan.Plan, platform: str) -> None:
 def run(
     plan: _plan.Plan,
     mesh: AbstractMesh,
-    platform: str,
+    machine: _plan.Machine,
     operation: str,
     operands: Sequence[jax.Array],
     results: Sequence[_plan.Shape],
@@ -61,16 +61,17 @@ def run(
 
     `results` are the shapes of one problem's results. The mesh has no Explicit axis.
     """
-    native = platform in _plan.NATIVE_BLOCK_SIZES
+    native = machine.platform in _plan.NATIVE_BLOCK_SIZES
+    peers = max(1, min(mesh.size, machine.process_devices))
     engine: Engine[Any]
     if plan.engine == "local":
         if any(plan.batch_axes):
             batch = (axes or PartitionSpec.UNCONSTRAINED for axes in plan.batch_axes)
             sharding = NamedSharding(mesh, PartitionSpec(*batch, None, None))
             operands = [jax.lax.with_sharding_constraint(x, sharding) for x in operands]
-        engine = LocalEngine(native)
+        engine = LocalEngine(native, peers)
         return getattr(engine, operation)(*operands, **parameters)
-    kernels = NativeKernels() if native else PortableKernels()
+    kernels = NativeKernels(peers) if native else PortableKernels()
     engine = XlaEngine(plan, kernels)
     if plan.engine == "cusolvermp":
         engine = CusolverMpEngine(plan, kernels, mesh)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
@@ -38,7 +39,7 @@ def _sharding_rule(operands: Sequence[Any], results: Sequence[Any], batch: int) 
 
 
 def _lower(
-    ctx: mlir.LoweringRuleContext, *operands: Any, target: str, aliases: int, **_: Any
+    ctx: mlir.LoweringRuleContext, *operands: Any, target: str, aliases: int, peers: int, **_: Any
 ) -> Any:
     batch = ctx.avals_in[0].ndim - 2  # type: ignore[attr-defined]
     rule = jax.ffi.ffi_lowering(
@@ -49,14 +50,14 @@ def _lower(
             "sdy.sharding_rule": _sharding_rule(ctx.avals_in, ctx.avals_out, batch),
         },
     )
-    return rule(ctx, *operands)
+    return rule(ctx, *operands, peers=np.int64(peers))
 
 
 mlir.register_lowering(_call_p, _lower)
 
 
 def batched_call(
-    routine: str, operands: Sequence[jax.Array], results: Sequence[jax.ShapeDtypeStruct]
+    routine: str, operands: Sequence[jax.Array], results: Sequence[jax.ShapeDtypeStruct], peers: int
 ) -> Sequence[jax.Array]:
     """Calls a target that overwrites `operands`, and returns them and then its other `results`."""
     overwritten = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
@@ -65,4 +66,5 @@ def batched_call(
         target=f"distlinalg_batched_{routine}_v1",
         results=(*overwritten, *results),
         aliases=len(operands),
+        peers=peers,
     )

@@ -21,9 +21,9 @@ def _portable_posv(a: jax.Array, rows: jax.Array) -> list[jax.Array]:
     return [u, rows, 2 * jnp.log(u.diagonal(0, -2, -1).real).sum(-1), info]
 
 
-def _native_posv(a: jax.Array, rows: jax.Array) -> list[jax.Array]:
+def _native_posv(a: jax.Array, rows: jax.Array, peers: int) -> list[jax.Array]:
     scalars = [jax.ShapeDtypeStruct(a.shape[:-2], t) for t in (jnp.finfo(a.dtype).dtype, "int32")]
-    return list(batched_call("posv", [a, rows], scalars))
+    return list(batched_call("posv", [a, rows], scalars, peers))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +31,7 @@ class LocalEngine:
     """Works on whole batches. `Engine` describes the operations."""
 
     native: bool
+    peers: int  # how many devices of this process share its cores
 
     def cholesky(
         self, a: jax.Array, b: jax.Array | None = None, *, read: str, wants: tuple[str, ...]
@@ -43,7 +44,7 @@ class LocalEngine:
         if "inverse" in wants:
             identity = jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=a.dtype), a.shape)
             rows = jnp.concatenate([rows, identity], axis=-2)
-        u, rows, logdet, info = (_native_posv if self.native else _portable_posv)(a, rows)
+        u, rows, logdet, info = _native_posv(a, rows, self.peers) if self.native else _portable_posv(a, rows)
         results = {
             "upper": u,
             "lower": _adjoint(u),

@@ -2,7 +2,7 @@
 
 from .distribution import Axis, Index, Layout, Line, Span, ceil_div
 from .grid import Grid, near_square
-from .matrix import Matrix, redistribute
+from .matrix import Matrix, blank, redistribute
 
 __all__ = [
     "Axis",
@@ -12,6 +12,7 @@ __all__ = [
     "Line",
     "Matrix",
     "Span",
+    "blank",
     "ceil_div",
     "near_square",
     "redistribute",

@@ -64,13 +64,22 @@ class Matrix:
         return entries if self.layout.replicated else self.grid.broadcast(entries, mine)
 
 
-def _take(x: jax.Array, rows: Index, cols: Index) -> jax.Array:
-    return jnp.take(jnp.take(x, rows, axis=0, mode="clip"), cols, axis=1, mode="clip")
+def blank(shape: tuple[int, ...], after: jax.Array) -> jax.Array:
+    """An array to overwrite, allocated once `after` exists.
+
+    XLA would merge all equal arrays of zeros, and then make every copy as the program starts.
+    """
+    return jnp.broadcast_to(after[0, 0], shape)
+
+
+def _take(x: jax.Array, rows: Index, cols: Index, axis: int = 0) -> jax.Array:
+    # Rows first: the columns are the same in every round, and XLA would hoist that whole copy.
+    return jnp.take(jnp.take(x, rows, axis, mode="clip"), cols, 1 - axis, mode="clip")
 
 
 def _pick(a: Matrix, rows: Index, cols: Index) -> jax.Array:
     """a.local[rows, cols], without forming a.local."""
-    return _take(a.stored, cols, rows).conj().T if a.adjoint else _take(a.stored, rows, cols)
+    return _take(a.stored, rows, cols, 1).conj().T if a.adjoint else _take(a.stored, rows, cols)
 
 
 def _by_rank(messages: jax.Array, layout: Layout) -> jax.Array:
@@ -128,7 +137,7 @@ def _courier(a: Matrix, layout: Layout, rounds: int) -> tuple[int, Callable[[Ind
 
 def redistribute(layout: Layout, *terms: Matrix) -> Matrix:
     """The mean of `terms`, which are all replicated or all distributed, in `layout`."""
-    grid, dtype = terms[0].grid, terms[0].stored.dtype
+    grid = terms[0].grid
 
     def mean(parts: list[jax.Array]) -> jax.Array:
         return parts[0] if len(parts) == 1 else sum((p / len(parts) for p in parts), start=0)  # type: ignore[return-value]
@@ -151,5 +160,5 @@ def redistribute(layout: Layout, *terms: Matrix) -> Matrix:
         return lax.dynamic_update_slice_in_dim(combs, comb, turn, axis=1)
 
     teeth = -(-height // (rounds * runs[0]))
-    combs = lax.fori_loop(0, rounds, store, jnp.zeros((teeth, rounds, runs[0], width), dtype))
+    combs = lax.fori_loop(0, rounds, store, blank((teeth, rounds, runs[0], width), terms[0].stored))
     return Matrix(combs.reshape(-1, width)[:height], layout, grid)

@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import os
 from pathlib import Path
+from typing import Any
 
 # What each library's file is called, by major CUDA version.
 _SONAMES = {
@@ -107,11 +108,30 @@ def _capsule_pointer(capsule: object) -> int:
     )(capsule, name)
 
 
+def _pointer(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 def address(library: str, symbol: str) -> int:
     if library in ("blas", "lapack"):
         exports = importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__
         return _capsule_pointer(exports[symbol])
+    if library == "openblas":  # 0 if SciPy uses another library. Its own wheels add a prefix.
+        blas = ctypes.CDLL(importlib.import_module("scipy.linalg.cython_blas").__file__)
+        return _pointer(getattr(blas, f"scipy_{symbol}", None) or getattr(blas, symbol, None))
     handle, version = load(library)
     if not hasattr(handle, symbol):
         raise LibraryError(f"{library} {version} has no {symbol}. {_remedy(library)}")
-    return ctypes.cast(getattr(handle, symbol), ctypes.c_void_p).value or 0
+    return _pointer(getattr(handle, symbol))
+
+
+def gpu_count() -> int:
+    """How many GPUs JAX could use, without starting JAX on them."""
+    try:
+        driver, _ = load("cuda")
+    except LibraryError:
+        return 0
+    count = ctypes.c_int(0)
+    if driver.cuInit(0) == 0:
+        driver.cuDeviceGetCount(ctypes.byref(count))
+    return count.value

@@ -70,8 +70,8 @@ class Operation:
         primitive.def_abstract_eval(self._abstract)
         batching.primitive_batchers[primitive] = self._batch
         for platform in (None, *_native.PLATFORMS):
-            rule = functools.partial(lowering.lower, results, compute, platform)
-            # Sharding groups need a new number for each call, so no lowering is reused.
+            rule = functools.partial(lowering.lower, name, results, compute, platform)
+            # Not cacheable, since lowering looks at where its operands come from.
             mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
 
     def __call__(self, *operands: jax.Array, **parameters: Any) -> list[jax.Array]:

@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.interpreters import mlir
-from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
 from .. import _engines, _plan, _report
 from .._options import Options
 from .shardings import alike, axes_of, mesh_of
+from .stated import stated_axes
 
 _NO_MESH = AbstractMesh((), ())
 
@@ -24,7 +25,8 @@ class Site:
     name: str
     machine: _plan.Machine
     mesh: AbstractMesh  # with Auto in place of Explicit
-    avals: Sequence[Any]  # the operands' types, as traced
+    specs: Sequence[tuple[_plan.Axes, ...]]  # the axes known to shard each operand's dimensions
+    open_axes: _plan.Axes  # those that may shard the first operand as well
     options: Options
 
     def run(
@@ -42,26 +44,24 @@ class Site:
 
         shapes = [shape for shape, _ in results]
         matrices = [x.shape[-2:] for x in operands] + [s for s in shapes if len(s) == 2]
-        problem = _plan.Problem(batch, tuple(matrices), *self._explicit_axes(batch))
+        problem = _plan.Problem(batch, tuple(matrices), *self._known_axes(batch), self.open_axes)
         plan = _plan.choose(problem, self.machine, self.options)
-        platform = self.machine.platform
 
         def compute(*arrays: jax.Array) -> Sequence[jax.Array]:
-            return _engines.run(plan, self.mesh, platform, operation, arrays, shapes, **parameters)
+            return _engines.run(plan, self.mesh, self.machine, operation, arrays, shapes, **parameters)
 
         if not _report.explaining():
-            _engines.load_libraries(plan, platform)
+            _engines.load_libraries(plan, self.machine.platform)
         if _report.explaining() or self.options.log == "on":
             _report.report(self.name, problem, plan, self.machine, jax.make_jaxpr(compute)(*operands))
         return compute(*operands)
 
-    def _explicit_axes(self, batch: _plan.Shape) -> tuple[Any, Any]:
-        specs = [axes_of(aval) for aval in self.avals]
+    def _known_axes(self, batch: _plan.Shape) -> tuple[Any, Any]:
         batch_axes: list[_plan.Axes] = []
         for d, size in enumerate(batch):
-            axes = next((spec[d] for spec in specs if spec[d] and size > 1), ())
+            axes = next((spec[d] for spec in self.specs if spec[d] and size > 1), ())
             batch_axes.append(tuple(name for name in axes if name not in sum(batch_axes, ())))
-        return tuple(batch_axes), specs[0][-2:]
+        return tuple(batch_axes), self.specs[0][-2:]
 
 
 def _program_mesh(ctx: mlir.LoweringRuleContext) -> AbstractMesh:
@@ -69,17 +69,16 @@ def _program_mesh(ctx: mlir.LoweringRuleContext) -> AbstractMesh:
     return _NO_MESH if devices == 1 else mesh_of(*ctx.avals_in)
 
 
-def _place(y: jax.Array, aval: Any, model: jax.Array | None, site: Site) -> jax.Array:
+def _place(y: jax.Array, aval: Any, model: jax.Array | None, typed: AbstractMesh) -> jax.Array:
     """Gives a result the sharding that its type says, and on Auto axes that of `model`."""
-    if len(site.machine.auto_axes) < len(site.machine.axes):
-        rest = PartitionSpec.UNCONSTRAINED if site.machine.auto_axes else None
-        spec = PartitionSpec(*(axes or rest for axes in axes_of(aval)))
-        y = jax.lax.with_sharding_constraint(y, NamedSharding(site.mesh, spec))
-    comparable = model is not None and site.machine.auto_axes
-    return alike(y, model) if comparable else y  # type: ignore[arg-type]
+    if typed.explicit_axes:
+        rest = PartitionSpec.UNCONSTRAINED if typed.auto_axes else None
+        y = jax.lax.with_sharding_constraint(y, PartitionSpec(*(a or rest for a in axes_of(aval))))
+    return alike(y, model) if model is not None and typed.auto_axes else y
 
 
 def lower(
+    name: str,
     results: Callable[..., Sequence[Any]],
     compute: Callable[..., Sequence[jax.Array]],
     platform: str | None,
@@ -88,28 +87,32 @@ def lower(
     options: Options,
     **parameters: Any,
 ) -> Any:
-    mesh = _program_mesh(ctx)
+    avals: Sequence[Any] = ctx.avals_in
+    typed = _program_mesh(ctx)
     machine = _plan.Machine(
         platform or next(iter(ctx.platforms or ctx.module_context.platforms)),
-        {name: size for name, size in mesh.shape.items() if name not in mesh.manual_axes},
-        mesh.auto_axes,
-        jax.local_device_count() == 1,
+        {name: size for name, size in typed.shape.items() if name not in typed.manual_axes},
+        jax.local_device_count(),
     )
+    specs, open_axes = list(map(axes_of, avals)), typed.auto_axes
+    stated = stated_axes(values[0]) if open_axes else None
+    if stated and set(sum(stated, ())) <= set(machine.axes):
+        specs[0], open_axes = stated, ()
     # Types have done their work. From here on, shardings are XLA's to propagate.
-    mesh = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
-    site = Site(ctx.primitive.name.removeprefix("distlinalg_"), machine, mesh, ctx.avals_in, options)  # type: ignore[union-attr]
+    mesh = typed.update_axis_types(dict.fromkeys(typed.explicit_axes, AxisType.Auto))
+    site = Site(name, machine, mesh, specs, open_axes, options)
 
     def body(*operands: jax.Array) -> list[jax.Array]:
         outputs = compute(site, *operands, **parameters)
         return [
-            _place(y, aval, None if result.like is None else operands[result.like], site)
+            _place(y, aval, None if result.like is None else operands[result.like], typed)
             for y, aval, result in zip(
                 outputs, ctx.avals_out, results(*ctx.avals_in, **parameters), strict=True
             )
         ]
 
     with jax.sharding.use_abstract_mesh(mesh), jax.disable_jit(False):
-        plain = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in site.avals]
+        plain = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in avals]
         return mlir.lower_fun(body)(ctx.replace(avals_in=plain), *values)
 
 

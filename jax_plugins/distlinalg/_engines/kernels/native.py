@@ -1,5 +1,6 @@
 """Tile kernels by the extension's in-place calls to BLAS and LAPACK, or cuBLAS and cuSOLVER."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -22,34 +23,37 @@ def _window(view: View) -> list[Index]:
     return window
 
 
-def _call(
-    routine: str,
-    *views: View,
-    indices: tuple[Index, ...] = (),
-    results: tuple[jax.ShapeDtypeStruct, ...] = (),
-    **attributes: Any,
-) -> list[jax.Array]:
-    """Calls a target that overwrites its last view, and returns its further `results`."""
-    windows = [index for view in views for index in _window(view)] + list(indices)
-    target = views[-1].buffer
-    call = jax.ffi.ffi_call(
-        f"distlinalg_tile_{routine}_v1",
-        [jax.ShapeDtypeStruct(target.array.shape, target.array.dtype), *results],
-        input_output_aliases={len(views): 0},
-    )
-    arrays = (view.buffer.array for view in views)
-    target.array, *rest = call(jnp.array(windows, jnp.int32), *arrays, **attributes)
-    return rest
-
-
+@dataclasses.dataclass(frozen=True)
 class NativeKernels:
+    peers: int  # how many devices of this process share its cores
+
+    def _call(
+        self,
+        routine: str,
+        *views: View,
+        indices: tuple[Index, ...] = (),
+        results: tuple[jax.ShapeDtypeStruct, ...] = (),
+        **attributes: Any,
+    ) -> list[jax.Array]:
+        """Calls a target that overwrites its last view, and returns its further `results`."""
+        windows = [index for view in views for index in _window(view)] + list(indices)
+        target = views[-1].buffer
+        call = jax.ffi.ffi_call(
+            f"distlinalg_tile_{routine}_v1",
+            [jax.ShapeDtypeStruct(target.array.shape, target.array.dtype), *results],
+            input_output_aliases={len(views): 0},
+        )
+        arrays = (view.buffer.array for view in views)
+        target.array, *rest = call(jnp.array(windows, jnp.int32), *arrays, peers=np.int64(self.peers), **attributes)
+        return rest
+
     def gemm(self, alpha: float, a: View, b: View, c: View, *, beta: float = 1) -> None:
         scalars = {"alpha": np.float64(alpha), "beta": np.float64(beta)}
-        _call("gemm", a, b, c, adjoint_a=a.adjoint, adjoint_b=b.adjoint, **scalars)  # type: ignore[arg-type]
+        self._call("gemm", a, b, c, adjoint_a=a.adjoint, adjoint_b=b.adjoint, **scalars)  # type: ignore[arg-type]
 
     def herk(self, alpha: float, a: View, b: View, c: View) -> None:
         assert isinstance(c.rows, Span) and isinstance(c.cols, Span)
-        _call(
+        self._call(
             "herk",
             a,
             b,
@@ -73,7 +77,7 @@ class NativeKernels:
         lower: bool = False,
         unit: bool = False,
     ) -> None:
-        _call(
+        self._call(
             "trsm",
             t,
             b,
@@ -85,5 +89,5 @@ class NativeKernels:
         )
 
     def potrf(self, a: View) -> jax.Array:
-        (info,) = _call("potrf", a, results=(_INFO,))
+        (info,) = self._call("potrf", a, results=(_INFO,))
         return info

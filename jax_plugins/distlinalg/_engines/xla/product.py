@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ..._layout import Index, Layout, Line, Matrix
+from ..._layout import Index, Layout, Line, Matrix, blank
 from ..kernels import Kernels, sweep
 from .tiled import Tiled
 
@@ -13,14 +13,15 @@ def summa(left: Matrix, right: Matrix, block: int, kernels: Kernels) -> Matrix:
     """C = the sum over k of A(:, k) B(k, :), with both panels travelling to C."""
     left, right = left.cyclic(block), right.cyclic(block)
     layout = Layout(left.layout.rows, right.layout.cols)
-    c = Tiled(Matrix(jnp.zeros(layout.local_shape, left.stored.dtype), layout, left.grid))
+    c = Tiled(Matrix(blank(layout.local_shape, left.stored), layout, left.grid))
 
-    def step(k: Index) -> None:
+    def step(k: Index, beta: int) -> None:
         rows, cols = c.rows.all(), c.cols.all()
         column, row = Tiled(left).column_panel(k), Tiled(right).row_panel(k)
-        kernels.gemm(1, column[rows, :], row[:, cols], c[rows, cols])
+        kernels.gemm(1, column[rows, :], row[:, cols], c[rows, cols], beta=beta)
 
-    sweep(left.layout.cols.tiles, step, c)
+    step(0, beta=0)
+    sweep(left.layout.cols.tiles - 1, lambda k: step(k + 1, beta=1), c)
     return c.matrix()
 
 

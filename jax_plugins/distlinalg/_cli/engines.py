@@ -1,0 +1,17 @@
+"""Which engines can run on this process's devices."""
+
+import jax
+
+from .. import _plan
+from .._options import Options
+
+
+def obstacle(engine: str) -> str | None:
+    """Why the engine cannot take a matrix that is sharded over all devices, if it cannot."""
+    platform = {"gpu": "cuda"}.get(jax.default_backend(), jax.default_backend())
+    machine = _plan.Machine(platform, {"x": jax.device_count()}, jax.local_device_count())
+    try:
+        _plan.choose(_plan.Problem((), ((2, 2),), ()), machine, Options(engine=engine))
+    except RuntimeError as error:
+        return str(error)
+    return None

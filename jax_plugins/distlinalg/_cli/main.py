@@ -1,0 +1,69 @@
+"""Parses the command line. Each command imports what it needs, so `doctor` runs when JAX cannot."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from .. import __version__
+
+DTYPES = ("float32", "float64", "complex64", "complex128")
+ENGINES = ("auto", "cusolvermp", "xla", "local")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"expected a positive integer, got {text!r}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="jax-distlinalg", description="Distributed dense linear algebra for JAX."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("doctor", help="check the installation, and say how to mend it")
+
+    launch = commands.add_parser(
+        "launch",
+        help="run a program as several ranks on this machine",
+        description="Runs a Python program as several ranks, with jax.distributed initialized. "
+        "Ranks get a GPU each if JAX can use GPUs here, and otherwise run on the CPU.",
+    )
+    launch.add_argument("-n", type=_positive, required=True, dest="ranks", help="number of ranks")
+    where = launch.add_mutually_exclusive_group()
+    where.add_argument("--cpu", action="store_true", help="use the CPU even if there are GPUs")
+    where.add_argument(
+        "--share-gpu", action="store_true", help="put all ranks on one GPU: slow, for tests"
+    )
+    launch.add_argument("-m", action="store_true", dest="module", help="the program is a module")
+    launch.add_argument("program", help="a script, or with -m a module")
+    launch.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the program")
+
+    bench = commands.add_parser(
+        "bench",
+        help="time the engines against stock JAX and JAXMg",
+        description="Times each job on all devices, and checks every timed answer.",
+    )
+    bench.add_argument("jobs", nargs="*", help="default: all. An unknown name lists them")
+    bench.add_argument("-n", type=_positive, dest="order", help="the order of the matrix")
+    bench.add_argument("--dtype", choices=DTYPES, default="float64")
+    bench.add_argument("--engine", choices=ENGINES, action="append", help="default: all usable")
+    bench.add_argument(
+        "--block-size", type=_positive, action="append", help="may be repeated; default: auto"
+    )
+    bench.add_argument("--repeats", type=_positive, default=3, help="timed runs; default: 3")
+    bench.add_argument("--no-peers", action="store_true", help="skip stock JAX and JAXMg")
+    bench.add_argument("--json", type=Path, help="also write the results to this file")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return importlib.import_module(f".{arguments.command}", __package__).run(arguments)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,46 @@
+"""Reads the sharding of a value from the program being lowered.
+
+On Auto axes a type does not say how an array is sharded. The program often does: the array is one
+of its arguments, or is constrained, or is an elementwise function of such an array. Knowing this
+saves a resharding and tells a sharded batch from sharded matrices. No result depends on it.
+"""
+
+from typing import Any
+
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import sdy
+
+from .._plan import Axes
+
+_ELEMENTWISE = {
+    f"stablehlo.{name}" for name in ("add", "convert", "divide", "multiply", "negate", "subtract")
+}
+_DEPTH = 6
+
+
+def _attribute(value: Any, depth: int) -> Any:
+    if isinstance(value, ir.BlockArgument):
+        owner = value.owner.owner.operation
+        if owner.name != "func.func" or "arg_attrs" not in owner.attributes:
+            return None
+        attributes = owner.attributes["arg_attrs"][value.arg_number]
+        return attributes["sdy.sharding"] if "sdy.sharding" in attributes else None  # noqa: SIM401
+    operation = value.owner.operation
+    if operation.name == "sdy.sharding_constraint":
+        return operation.attributes["sharding"]
+    if operation.name not in _ELEMENTWISE or depth == 0:
+        return None
+    found = (_attribute(operand, depth - 1) for operand in operation.operands)
+    return next((attribute for attribute in found if attribute is not None), None)
+
+
+def stated_axes(value: Any) -> tuple[Axes, ...] | None:
+    """The mesh axes on each dimension, or None if the program leaves them to XLA or names none."""
+    attribute = _attribute(value, _DEPTH)
+    if attribute is None:
+        return None
+    dimensions = list(
+        map(sdy.DimensionShardingAttr, sdy.TensorShardingAttr(attribute).dimension_shardings)
+    )
+    axes = tuple(tuple(sdy.AxisRefAttr(axis).name for axis in d.axes) for d in dimensions)
+    return axes if any(axes) and all(d.is_closed for d in dimensions) else None

@@ -1,0 +1,15 @@
+"""Tests use 8 CPU devices, or the GPUs if JAX has any, or whatever `launch` has set up."""
+
+import os
+
+import jax
+
+from jax_plugins.distlinalg._native.libraries import gpu_count
+
+if gpu_count() == 0:  # Tests spend their time compiling, and this halves it.
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=0"
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_default_matmul_precision", "highest")
+if not jax.distributed.is_initialized():
+    jax.config.update("jax_num_cpu_devices", 8)
