@@ -12,7 +12,7 @@ type Axes = tuple[str, ...]
 type Shape = tuple[int, ...]
 
 # The platforms with native kernels, and the tile order that is fastest on each.
-NATIVE_BLOCK_SIZES = {"cpu": 256, "cuda": 1024}
+NATIVE_BLOCK_SIZES = {"cpu": 256, "cuda": 2048}
 _OTHER_BLOCK_SIZE = 512
 _SMALLEST_BLOCK = 32
 # Fewer tiles than this to a rank, in each direction, leave ranks idle and make panels large.
@@ -58,11 +58,13 @@ class Plan:
     block: int = 0
     largest: int = 0
 
+    def narrow(self, shape: Shape) -> bool:
+        small = 4 * self.grid.size * math.prod(shape) <= self.largest
+        return min(shape) == 1 or (min(shape) <= _NARROW and small)
+
     def layout(self, shape: Shape) -> Layout:
         """How a matrix of this shape enters or leaves."""
-        small = 4 * self.grid.size * math.prod(shape) <= self.largest
-        narrow = min(shape) == 1 or (min(shape) <= _NARROW and small)
-        return Layout.blocks(shape, (1, 1) if narrow else self.parts)
+        return Layout.blocks(shape, (1, 1) if self.narrow(shape) else self.parts)
 
 
 def spread_batch(batch: Shape, taken: tuple[Axes, ...], offered: Axes, machine: Machine) -> tuple[Axes, ...]:

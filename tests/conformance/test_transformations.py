@@ -93,9 +93,10 @@ def test_scan_and_cond(on):
 
 
 def test_shard_map_leaves_the_other_axes_to_the_engine(on):
-    a, spec = positive(16, batch=(4,)), PartitionSpec("x")
+    axis = "x" if on.mesh.shape["x"] > 1 else "y"
+    a, spec = positive(16, batch=(4,)), PartitionSpec(axis)
     inner = jax.shard_map(
-        dl.cholesky, mesh=on.mesh, in_specs=spec, out_specs=spec, axis_names={"x"}
+        dl.cholesky, mesh=on.mesh, in_specs=spec, out_specs=spec, axis_names={axis}
     )
     assert_factors(a, on.run(inner, a))
 

@@ -1,19 +1,6 @@
 #include "xla_ext/common/batched.h"
 
 namespace distlinalg {
-namespace {
-
-// The result, holding the argument's values. When XLA partitions a call, it drops the aliasing.
-Matrix Overwrite(Backend& backend, const ffi::AnyBuffer& argument, ffi::Result<ffi::AnyBuffer>& result) {
-  Require(argument.element_type() == result->element_type() && argument.dimensions() == result->dimensions(),
-          "a result differs in type or shape from the argument that it replaces");
-  if (argument.size_bytes() > 0 && argument.untyped_data() != result->untyped_data()) {
-    backend.Copy(result->untyped_data(), argument.untyped_data(), argument.size_bytes());
-  }
-  return Matrix::Of(*result);
-}
-
-}  // namespace
 
 void BatchedPosv(Backend& backend, ffi::AnyBuffer a, ffi::AnyBuffer b,
                  ffi::Result<ffi::AnyBuffer> factor, ffi::Result<ffi::AnyBuffer> solution,

@@ -110,12 +110,16 @@ inline int64_t BatchSize(const ffi::AnyBuffer& buffer) {
   return count;
 }
 
-// The matrix that a handler overwrites, after checking that the call aliases it to `result`.
-inline Matrix InPlace(const ffi::AnyBuffer& argument, ffi::Result<ffi::AnyBuffer>& result) {
-  Require(argument.size_bytes() == result->size_bytes() &&
-              (argument.size_bytes() == 0 || argument.untyped_data() == result->untyped_data()),
-          "this target works in place: alias the argument that it overwrites to its result");
-  return Matrix::Of(argument);
+// The result that a handler works in, holding the argument's values. Calls alias the two, but XLA
+// drops the aliasing when it partitions a call or fuses a slice into it.
+template <typename Device>
+Matrix Overwrite(Device& device, const ffi::AnyBuffer& argument, ffi::Result<ffi::AnyBuffer>& result) {
+  Require(argument.element_type() == result->element_type() && argument.dimensions() == result->dimensions(),
+          "a result differs in type or shape from the argument that it replaces");
+  if (argument.size_bytes() > 0 && argument.untyped_data() != result->untyped_data()) {
+    device.Copy(result->untyped_data(), argument.untyped_data(), argument.size_bytes());
+  }
+  return Matrix::Of(*result);
 }
 
 }  // namespace distlinalg

@@ -1,6 +1,5 @@
 #include "xla_ext/common/tiles.h"
 
-#include <algorithm>
 #include <vector>
 
 namespace distlinalg {
@@ -50,7 +49,7 @@ void TileGemm(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffe
               ffi::AnyBuffer c, Output result, double alpha, double beta, bool adjoint_a,
               bool adjoint_b) {
   WindowReader reader(backend, windows, 12);
-  Product p(reader, Matrix::Of(a), adjoint_a, Matrix::Of(b), adjoint_b, InPlace(c, result));
+  Product p(reader, Matrix::Of(a), adjoint_a, Matrix::Of(b), adjoint_b, Overwrite(backend, c, result));
   if (!p.empty()) backend.Gemm(alpha, p.left, p.right, beta, p.c);
 }
 
@@ -58,7 +57,7 @@ void TileHerk(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffe
               ffi::AnyBuffer c, Output result, double alpha, bool adjoint_a, bool adjoint_b,
               int64_t block, int64_t row_stride, int64_t col_stride) {
   WindowReader reader(backend, windows, 14);
-  Product p(reader, Matrix::Of(a), adjoint_a, Matrix::Of(b), adjoint_b, InPlace(c, result));
+  Product p(reader, Matrix::Of(a), adjoint_a, Matrix::Of(b), adjoint_b, Overwrite(backend, c, result));
   if (p.empty()) return;
   Require(block > 0 && row_stride > 0 && col_stride > 0, "block and strides must be positive");
   Require(p.c.rows % block == 0 && p.c.cols % block == 0, "the window is not whole tiles");
@@ -67,25 +66,18 @@ void TileHerk(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffe
   const int64_t first_col = reader.Index(), first_row = reader.Index();
   const int64_t col_step = row_stride, row_step = col_stride;
   const int64_t depth = p.left.cols();
-  auto update = [&](int64_t col, int64_t width, int64_t row, bool on_diagonal) {
-    if (on_diagonal) {
-      backend.Herk(alpha, p.left.Block(row, width, 0, depth), p.c.Block(row, width, col, width));
-      row += width;
-    }
-    const int64_t height = p.c.rows - row;
-    if (height <= 0) return;
-    backend.Gemm(alpha, p.left.Block(row, height, 0, depth), p.right.Block(0, depth, col, width), 1,
-                 p.c.Block(row, height, col, width));
-  };
-
-  if (first_row == first_col && row_step == col_step) {
-    update(0, std::min(p.c.rows, p.c.cols), 0, /*on_diagonal=*/true);
-    return;
-  }
+  // Tile by tile even where one Herk could do it all: cuBLAS's is a quarter slower than its Gemm.
   backend.ForEach(p.c.cols / block, [&](int64_t tile) {
-    const int64_t gap = first_col + tile * col_step - first_row;
-    const int64_t row = gap > 0 ? (gap + row_step - 1) / row_step * block : 0;
-    if (row < p.c.rows) update(tile * block, block, row, gap >= 0 && gap % row_step == 0);
+    const int64_t col = tile * block, gap = first_col + tile * col_step - first_row;
+    int64_t row = gap > 0 ? (gap + row_step - 1) / row_step * block : 0;
+    if (row < p.c.rows && gap >= 0 && gap % row_step == 0) {
+      backend.Herk(alpha, p.left.Block(row, block, 0, depth), p.c.Block(row, block, col, block));
+      row += block;
+    }
+    if (const int64_t height = p.c.rows - row; height > 0) {
+      backend.Gemm(alpha, p.left.Block(row, height, 0, depth), p.right.Block(0, depth, col, block), 1,
+                   p.c.Block(row, height, col, block));
+    }
   });
 }
 
@@ -93,7 +85,7 @@ void TileTrsm(Backend& backend, Indices windows, ffi::AnyBuffer t, ffi::AnyBuffe
               double alpha, bool left, bool lower, bool adjoint, bool unit) {
   WindowReader reader(backend, windows, 8);
   const Matrix triangle = reader.Window(Matrix::Of(t));
-  const Matrix x = reader.Window(InPlace(b, result));
+  const Matrix x = reader.Window(Overwrite(backend, b, result));
   if (triangle.empty() || x.empty()) return;
   Require(triangle.type == x.type, "the matrices of a triangular solve differ in type");
   Require(triangle.rows == triangle.cols && triangle.rows == (left ? x.cols : x.rows),
@@ -103,7 +95,7 @@ void TileTrsm(Backend& backend, Indices windows, ffi::AnyBuffer t, ffi::AnyBuffe
 
 void TilePotrf(Backend& backend, Indices windows, ffi::AnyBuffer a, Output result,
                ffi::ResultBufferR0<ffi::S32> info) {
-  const Matrix tile = WindowReader(backend, windows, 4).Window(InPlace(a, result));
+  const Matrix tile = WindowReader(backend, windows, 4).Window(Overwrite(backend, a, result));
   if (tile.empty()) return backend.Zero(info->typed_data(), sizeof(int32_t));
   Require(tile.rows == tile.cols, "the window of a Cholesky factorization is not square");
   backend.Potrf(tile, info->typed_data());

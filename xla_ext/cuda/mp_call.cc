@@ -54,14 +54,14 @@ cusolverMpMatrixDescriptor_t MpCall::Describe(const Matrix& local, int64_t rows,
   return descriptors_.emplace_back(descriptor).get();
 }
 
-void MpCall::Run(const std::function<void(Workspace&)>& measure,
-                 const std::function<void(const Workspace&)>& routine) {
+void MpCall::Run(const char* name, const std::function<cusolverStatus_t(Workspace&)>& measure,
+                 const std::function<cusolverStatus_t(const Workspace&)>& routine) {
   Workspace workspace;
   std::unique_ptr<char[]> host;
   std::exception_ptr trouble;
   try {
     Require(in_position_, "NCCL's rank order is not the mesh's. Use engine=\"xla\".");
-    measure(workspace);
+    Check(measure(workspace), name);
     workspace.device = stream_.Allocate(workspace.device_bytes);
     host = std::make_unique_for_overwrite<char[]>(workspace.host_bytes);
     workspace.host = host.get();
@@ -74,12 +74,15 @@ void MpCall::Run(const std::function<void(Workspace&)>& measure,
                   "another rank could not start a cuSOLVERMp call. Its error names the cause.");
   }
   stream_.Fill(info_, 0, sizeof(*info_));
-  routine(workspace);
+  const cusolverStatus_t status = routine(workspace);
 
   // This also keeps the host workspace alive for as long as the library may use it.
   int info;
   stream_.CopyToHost(&info, info_, sizeof(info));
-  if (info < 0) throw Failure(ffi::ErrorCode::kInternal, "cuSOLVERMp refused argument ", -info);
+  if (info < 0) throw Failure(ffi::ErrorCode::kInternal, name, " refused its argument ", -info);
+  // A matrix that cannot be factored gives this status on all ranks, and a positive info.
+  const bool numerical = status == CUSOLVER_STATUS_INTERNAL_ERROR && info > 0;
+  if (!numerical) Check(status, name);
 }
 
 }  // namespace distlinalg

@@ -32,6 +32,7 @@ class MpCall {
   MpCall(ffi::Context& context, const ffi::Dictionary& attributes, Position position, Info info);
 
   cusolverMpHandle_t handle() const { return grid_->handle; }
+  Stream& stream() { return stream_; }
   int* info() const { return info_; }
 
   // Describes the rows x cols matrix of which `local` is this rank's part, until the call ends.
@@ -39,8 +40,8 @@ class MpCall {
 
   // Calls `measure` to size the workspace, and then `routine`, unless a rank lacks the memory: in
   // that case every rank throws, and none is left waiting in a collective.
-  void Run(const std::function<void(Workspace&)>& measure,
-           const std::function<void(const Workspace&)>& routine);
+  void Run(const char* name, const std::function<cusolverStatus_t(Workspace&)>& measure,
+           const std::function<cusolverStatus_t(const Workspace&)>& routine);
 
  private:
   // Making a grid splits the communicator, and a handle must keep to one grid.

@@ -10,21 +10,23 @@ namespace {
 using Any = ffi::AnyBuffer;
 using Output = ffi::Result<Any>;
 
+const CusolverMp& Mp() { return Loaded<CusolverMp>(); }
+
 constexpr cublasFillMode_t kLower = CUBLAS_FILL_MODE_LOWER;
 
 // a = u^H u, on the upper triangle of the n x n matrix a.
 void Potrf(MpCall& call, const ffi::Dictionary& attributes, Any buffer, Output result) {
   const auto n = Attribute<int64_t>(attributes, "n");
-  const Matrix a = InPlace(buffer, result);
+  const Matrix a = Overwrite(call.stream(), buffer, result);
   const auto desc = call.Describe(a, n, n);
   const auto type = DataType(a.type);
-  call.Run(
+  call.Run("cusolverMpPotrf",
       [&](Workspace& w) {
-        DISTLINALG_CALL(CusolverMp, cusolverMpPotrf_bufferSize, call.handle(), kLower, n, a.data, 1,
+        return Mp().cusolverMpPotrf_bufferSize(call.handle(), kLower, n, a.data, 1,
                         1, desc, type, &w.device_bytes, &w.host_bytes);
       },
       [&](const Workspace& w) {
-        DISTLINALG_CALL(CusolverMp, cusolverMpPotrf, call.handle(), kLower, n, a.data, 1, 1, desc,
+        return Mp().cusolverMpPotrf(call.handle(), kLower, n, a.data, 1, 1, desc,
                         type, w.device, w.device_bytes, w.host, w.host_bytes, call.info());
       });
 }
@@ -32,17 +34,17 @@ void Potrf(MpCall& call, const ffi::Dictionary& attributes, Any buffer, Output r
 // b = b (u^H u)^-1, for the k x n matrix b.
 void Potrs(MpCall& call, const ffi::Dictionary& attributes, Any factor, Any sides, Output result) {
   const auto n = Attribute<int64_t>(attributes, "n"), k = Attribute<int64_t>(attributes, "k");
-  const Matrix l = Matrix::Of(factor), b = InPlace(sides, result);
+  const Matrix l = Matrix::Of(factor), b = Overwrite(call.stream(), sides, result);
   Require(l.type == b.type, "the matrices of potrs differ in type");
   const auto l_desc = call.Describe(l, n, n), b_desc = call.Describe(b, n, k);
   const auto type = DataType(l.type);
-  call.Run(
+  call.Run("cusolverMpPotrs",
       [&](Workspace& w) {
-        DISTLINALG_CALL(CusolverMp, cusolverMpPotrs_bufferSize, call.handle(), kLower, n, k, l.data,
+        return Mp().cusolverMpPotrs_bufferSize(call.handle(), kLower, n, k, l.data,
                         1, 1, l_desc, b.data, 1, 1, b_desc, type, &w.device_bytes, &w.host_bytes);
       },
       [&](const Workspace& w) {
-        DISTLINALG_CALL(CusolverMp, cusolverMpPotrs, call.handle(), kLower, n, k, l.data, 1, 1,
+        return Mp().cusolverMpPotrs(call.handle(), kLower, n, k, l.data, 1, 1,
                         l_desc, b.data, 1, 1, b_desc, type, w.device, w.device_bytes, w.host,
                         w.host_bytes, call.info());
       });

@@ -74,7 +74,8 @@ def _version(library: str, handle: ctypes.CDLL) -> tuple[int, ...]:
     if library == "nccl":
         handle.ncclGetVersion(ctypes.byref(value))
     else:
-        handle.cusolverMpGetVersion(None, ctypes.byref(value))
+        # It wants a handle but does not use it, and a real one would need a GPU context.
+        handle.cusolverMpGetVersion(ctypes.create_string_buffer(4096), ctypes.byref(value))
     return value.value // 10000, value.value // 100 % 100, value.value % 100
 
 

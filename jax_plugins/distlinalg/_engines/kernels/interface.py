@@ -28,13 +28,18 @@ class Buffer:
         return self[:, :]
 
     def read(self, corner: tuple[Index, Index], shape: tuple[int, int]) -> jax.Array:
-        block = lax.dynamic_slice(self.array, _int32(corner), shape)
+        block = _opaque(lax.dynamic_slice(self.array, _int32(corner), shape))
         # Were the read to be fused into a step after the next update, XLA would copy the buffer.
         self.array, block = lax.optimization_barrier((self.array, block))
         return block
 
     def write(self, corner: tuple[Index, Index], block: jax.Array) -> None:
-        self.array = lax.dynamic_update_slice(self.array, block, _int32(corner))
+        self.array = lax.dynamic_update_slice(self.array, _opaque(block), _int32(corner))
+
+
+def _opaque(block: jax.Array) -> jax.Array:
+    """XLA:GPU fuses a bare slice into the call beside it, which then no longer works in place."""
+    return jnp.where(lax.optimization_barrier(True), block, 0)
 
 
 def _int32(indices: tuple[Index, ...]) -> list[jax.Array]:

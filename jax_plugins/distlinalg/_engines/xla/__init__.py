@@ -76,7 +76,7 @@ class XlaEngine:
         self, t: Matrix, b: Matrix, *, lower: bool, adjoints: tuple[bool, ...], unit: bool
     ) -> Matrix:
         solve = triangular.solve_narrow
-        if not b.layout.replicated:
+        if not self.plan.narrow(b.shape):
             solve, b = triangular.solve_wide, b.cyclic(self.plan.block)
         for adjoint in adjoints:
             b = solve(t, b, self.kernels, lower=lower, adjoint=adjoint, unit=unit)

@@ -19,7 +19,8 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
     # The last panel U(k-1, :), in my columns and in my rows.
     panel = Buffer(jnp.zeros((rows.block, cols.local_size), a.array.dtype))
     mirror = Buffer(jnp.zeros((rows.block, rows.local_size), a.array.dtype))
-    if a.grid.size == 1:
+    alone = a.grid.size == 1  # with no message to wait for, looking ahead gains nothing
+    if alone:
         mirror = panel
 
     def step(k: Index) -> None:
@@ -29,7 +30,7 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
             kernels.herk(-1, mirror[:, i].H, panel[:, j], a[i, j])
 
         # Look ahead: row k alone is brought up to date, and becomes the next panel.
-        update(rows.at(k))
+        update(rows.onward(k) if alone else rows.at(k))
         failed = kernels.potrf(a[rows.at(k), cols.at(k)])
         first_failure = (info.array == 0) & (failed > 0)
         info.array = jnp.where(first_failure, k * rows.block + failed, info.array)
@@ -40,7 +41,8 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
         next_mirror = a.for_my_rows(next_panel)
 
         # The bulk of the work does not wait for that panel to arrive.
-        update(rows.after(k))
+        if not alone:
+            update(rows.after(k))
         panel.array, mirror.array = next_panel.array, next_mirror.array
 
     sweep(rows.tiles, step, *dict.fromkeys([a, info, panel, mirror]))

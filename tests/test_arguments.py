@@ -1,0 +1,111 @@
+"""Promotion, broadcasting and result types follow JAX, and mistakes raise while tracing."""
+
+import inspect
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg as jsl
+import numpy as np
+import pytest
+from support import assert_close, minij, positive, random
+
+from jax_plugins import distlinalg as dl
+
+A, B = minij(4), np.ones(4)
+POS = {"assume_a": "pos"}
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: dl.cholesky(np.ones((3, 4))), ValueError, r"shape \(..., n, n\), but got \(3, 4\)"),
+        (lambda: dl.cho_factor(B), ValueError, "cho_factor needs a matrix"),
+        (lambda: dl.inv(1.0, **POS), ValueError, "inv needs a matrix"),
+        (lambda: dl.cholesky(A.astype("float16")), TypeError, "float16.*astype"),
+        (lambda: dl.slogdet(A.astype(jnp.bfloat16), **POS), TypeError, "bfloat16"),
+        (lambda: dl.solve(A, np.ones(5), **POS), ValueError, r"b of shape \(4,\)"),
+        (lambda: dl.solve(A, 1.0, **POS), ValueError, r"b of shape \(4,\)"),
+        (lambda: dl.solve(A[None], np.ones((3, 4)), **POS), ValueError, r"b\[..., None\]"),
+        (lambda: dl.solve(np.ones((2, 4, 4)), np.ones((3, 4, 1)), **POS), ValueError, "broadcast"),
+        (lambda: dl.solve(A, B, assume_a="sym"), ValueError, "Valid: 'gen', 'pos'"),
+        (lambda: dl.slogdet(A, method="svd", **POS), ValueError, "Valid: None, 'lu', 'qr'"),
+        (lambda: dl.solve_triangular(A, B, trans="H"), ValueError, "trans='H'"),
+        (lambda: dl.cho_solve(A, B), TypeError, "the pair"),
+        (lambda: jax.jit(dl.cho_solve)((A, True), B), TypeError, "Python bool"),
+        (lambda: dl.gaussian_logpdf(np.ones(3), 0, A), ValueError, r"\(..., 4\)"),
+        (lambda: dl.gaussian_logpdf(B, np.ones(3), A), ValueError, r"\(..., 4\)"),
+        (lambda: dl.gaussian_logpdf(B, 0, 1.0), ValueError, "cov of shape"),
+        (lambda: dl.shard(A, None), TypeError, "make_mesh"),
+    ],
+)
+def test_mistakes(call, error, message):
+    with pytest.raises(error, match=message):
+        jax.eval_shape(call)
+
+
+@pytest.mark.parametrize(
+    "dtypes",
+    [("int32", "int32"), ("int64", "bool"), ("bool", "bool"), ("uint8", "float32"), ("float64", "complex64")],
+)
+def test_promotion(dtypes):
+    a, b = np.eye(3, dtype=dtypes[0]), np.ones(3, dtypes[1])
+    ours, stock = dl.solve(a, b, **POS), jnp.linalg.solve(a, b)
+    assert ours.dtype == stock.dtype
+    assert_close(ours, stock)
+
+
+def test_single_precision_is_kept_without_x64():
+    with jax.enable_x64(False), dl.options(engine="xla", block_size=3):
+        value, gradient = jax.value_and_grad(dl.gaussian_logpdf, 2)(B, 0, A)
+    assert value.dtype == gradient.dtype == np.float32
+    assert_close(value, -0.5 - 2 * np.log(2 * np.pi), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("batch", "shape"), [((), (2, 5, 3)), ((3,), (5,)), ((3, 1), (2, 5, 2)), ((2,), (3, 1, 5, 1))]
+)
+def test_broadcasting(batch, shape):
+    a, b = positive(5, batch=batch), random(shape)
+
+    def with_gradients(solve):
+        return jax.jit(jax.value_and_grad(lambda a, b: jnp.sin(solve(a, b)).sum(), (0, 1)))(a, b)
+
+    assert_close(dl.solve(a, b, **POS), np.linalg.solve(a, b))
+    assert_close(with_gradients(lambda a, b: dl.solve(a, b, **POS)), with_gradients(jnp.linalg.solve))
+    assert_close(with_gradients(dl.solve_triangular), with_gradients(jsl.solve_triangular))
+
+
+def test_batch_of_vectors_as_jax_scipy_takes_it():
+    a, b = positive(5, batch=(3,)), random((3, 5))
+    assert_close(dl.cho_solve(dl.cho_factor(a), b), np.linalg.solve(a, b[..., None])[..., 0])
+
+
+@pytest.mark.parametrize("name", sorted(set(dl.__all__) & {*dir(jnp.linalg), *dir(jsl)}))
+def test_signatures_extend_those_of_jax(name):
+    def parameters(f):
+        return {p.name: (p.kind, p.default) for p in inspect.signature(f).parameters.values()}
+
+    ours, stock = parameters(getattr(dl, name)), parameters(getattr(jnp.linalg, name, None) or getattr(jsl, name))
+    assert list(ours.items())[: len(stock)] == list(stock.items())
+    assert all(kind == inspect.Parameter.KEYWORD_ONLY for kind, _ in list(ours.values())[len(stock) :])
+
+
+def test_result_types_are_those_of_jax():
+    assert type(dl.slogdet(A, **POS)) is type(jnp.linalg.slogdet(A))
+    assert dl.cho_factor(A)[1] is False
+
+
+@pytest.mark.parametrize("engine", ["xla", "local"])
+@pytest.mark.parametrize(("row", "col", "value"), [(3, 3, np.inf), (3, 3, 0), (0, 3, np.nan)])
+def test_triangle_that_is_singular_or_not_finite(engine, row, col, value):
+    t = np.triu(A)
+    t[row, col] = value
+    with dl.options(engine=engine):
+        assert np.isnan(dl.solve_triangular(t, B)).all()
+
+
+def test_bad_right_hand_side_spoils_its_own_column_only():
+    b = np.array([[1, 1, 1, 1], [1, 1, 1, np.inf]]).T
+    x = np.asarray(dl.solve(A, b, **POS))
+    assert_close(x[:, 0], np.eye(4)[0])
+    assert np.isnan(x[:, 1]).all()

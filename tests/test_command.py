@@ -1,0 +1,136 @@
+"""`jax-distlinalg`, and the example, in processes of their own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support import command, python
+
+ROOT = Path(__file__).parents[1]
+EXAMPLE = ROOT / "examples/gaussian_process.py"
+
+
+def test_doctor():
+    done = command("doctor", JAX_NUM_CPU_DEVICES="2")
+    assert done.returncode == 0, done.stdout
+    words = " ".join(done.stdout.split())
+    assert "ok xla solved a system of order 32 on 2" in words and "-- cusolvermp" in words
+
+
+def test_doctor_names_a_problem():
+    done = command("doctor", XLA_FLAGS="--xla_backend_extra_options=xla_distlinalg_log=yes")
+    assert done.returncode == 1
+    assert "FAIL options" in done.stdout and "Valid: on, off" in done.stdout
+
+
+def test_bench(tmp_path):
+    arguments = "-n", 63, "--engine", "xla", "--repeats", 1, "--json", tmp_path / "out.json"
+    done = command("bench", *arguments, JAX_NUM_CPU_DEVICES="2")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "solve, n=64: stock JAX ..." in done.stderr and "vs peers" in done.stdout
+    results = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert {row["contender"] for row in results} == {"xla", "stock JAX"}
+    assert all(row["seconds"] > 0 and row["error"] < 30 for row in results)
+
+
+def test_bench_rejects_a_wrong_answer():
+    from jax_plugins import distlinalg as dl
+    from jax_plugins.distlinalg._cli import bench, jobs
+
+    for name, job in jobs.JOBS.items():
+        inputs = jobs.make_system(16, "float64", dl.make_mesh(devices=dl.make_mesh().devices[0, :1]))
+        row = bench.Row(name, 16, "wrong", ours=True)
+        with pytest.raises(ArithmeticError, match="wrong answer"):
+            bench._measure(row, job, lambda a, b, job=job: job.stock(1.0001 * a, b), inputs, 1)
+        assert row.seconds is None
+
+
+def test_example_on_8_devices():
+    done = python(EXAMPLE, "--cpu-devices", 8, "--train", 601, "--steps", 3)
+    assert done.returncode == 0, done.stderr
+    assert "2x4" in done.stdout and "agrees with SciPy" in done.stdout
+
+
+def test_example_on_2_processes():
+    done = command("launch", "-n", 2, EXAMPLE, "--train", 400, "--steps", 2)
+    assert done.returncode == 0, done.stderr
+    assert "1x2" in done.stdout and "[0] agrees with SciPy" in done.stdout
+
+
+def test_every_process_sees_the_same_failure():
+    selection = "-k", "xla-2x1 and failure", "-p", "no:cacheprovider"
+    done = command("launch", "-n", 2, "-m", "pytest", ROOT / "tests/conformance", "-q", *selection)
+    assert done.returncode == 0, done.stdout
+    assert done.stdout.count(" passed") == 2
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def wait_until_gone(pids):
+    deadline = time.monotonic() + 20
+    while any(map(alive, pids)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(alive, pids))
+
+
+RANK = """
+import os, sys, time, jax
+from jax.experimental.multihost_utils import sync_global_devices
+jax.distributed.initialize()
+print("pid", os.getpid(), *sys.argv[1:])
+sync_global_devices("printed")
+if jax.process_index() == 1:
+    {}
+time.sleep(200)
+"""
+
+
+def pids(lines):
+    return [int(line.split()[2]) for line in lines if " pid " in line]
+
+
+@pytest.mark.parametrize(
+    ("end", "status"), [("1 / 0", 1), ("sys.exit(3)", 3), ("os.kill(os.getpid(), 9)", 137)]
+)
+def test_one_failure_ends_all_ranks(tmp_path, end, status):
+    (tmp_path / "rank.py").write_text(RANK.format(end))
+    done = command("launch", "-n", 2, tmp_path / "rank.py", "-n", "--cpu", timeout=100)
+    assert done.returncode == status and "Rank 1" in done.stderr
+    assert done.stdout.count(" -n --cpu\n") == 2
+    wait_until_gone(pids(done.stdout.splitlines()))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_ranks_do_not_outlive_the_launcher(tmp_path, number):
+    (tmp_path / "rank.py").write_text(RANK.format("pass"))
+    launch = [sys.executable, "-P", "-m", "jax_plugins.distlinalg", "launch", "--cpu", "-n", "2"]
+    with subprocess.Popen([*launch, tmp_path / "rank.py"], stdout=subprocess.PIPE, text=True) as p:
+        started = []
+        while len(started) < 2 and (line := p.stdout.readline()):
+            started += pids([line])
+        os.kill(p.pid, number)
+    assert len(started) == 2
+    wait_until_gone(started)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("launch", "-n", 2, "absent.py"), "There is no script absent.py"),
+        (("launch", "-n", 0, "absent.py"), "positive integer"),
+        (("bench", "sort"), "Valid: solve"),
+    ],
+)
+def test_mistakes(arguments, message):
+    done = command(*arguments)
+    assert done.returncode != 0 and message in done.stderr and "Traceback" not in done.stderr

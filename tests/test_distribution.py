@@ -1,0 +1,133 @@
+"""Proofs, from compiled programs, that nothing is gathered."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec as P
+from support import Program, abstract, assert_close, cpu_mesh, hermitian, minij
+
+from jax_plugins import distlinalg as dl
+
+N = 1024
+FUNCTIONS = {
+    "cholesky": lambda a: dl.cholesky(a),
+    "cho_solve": lambda a: dl.cho_solve(dl.cho_factor(a), np.ones(N)),
+    "solve_triangular": lambda a: dl.solve_triangular(a, 2 * a, "T"),
+    "solve": lambda a: dl.solve(a, np.ones((N, 3)), assume_a="pos"),
+    "inv": lambda a: dl.inv(a, assume_a="pos"),
+    "slogdet": lambda a: dl.slogdet(a, assume_a="pos").logabsdet,
+    "gaussian_logpdf": lambda a: dl.gaussian_logpdf(np.ones((5, N)), 0, a),
+}
+
+
+def test_row_sharded_factor_is_the_triangle_of_ones():
+    assert_close(dl.cholesky(dl.shard(minij(N), cpu_mesh((8,)))), np.tri(N), 1e-13)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_no_array_is_much_larger_than_a_shard_up_to_second_derivatives(name):
+    gradient = jax.value_and_grad(lambda a: (FUNCTIONS[name](a) ** 2).sum())
+    a = abstract((N, N), cpu_mesh((8,)), "x")
+    program = Program(lambda a, da: jax.jvp(gradient, (a,), (da,)), a, a)
+    assert program.largest_array <= N * N // 8
+
+
+@pytest.mark.parametrize("n", [1000, 1021])
+def test_matrix_built_inside_jit_is_never_whole(n):
+    def loss(length, x):
+        kernel = jnp.exp(-((x[:, None] - x) ** 2) / length) + jnp.eye(n)
+        return dl.gaussian_logpdf(x, 0, kernel)
+
+    program = Program(jax.value_and_grad(loss), 1.0, abstract((n,), cpu_mesh((2, 4))))
+    assert program.largest_array <= 1.2 * n * n / 8
+
+
+def test_shared_matrix_is_not_copied_along_a_batch():
+    def loss(a, b):
+        return jax.vmap(lambda b: dl.solve(a, b, assume_a="pos"))(b).sum()
+
+    mesh = cpu_mesh((2, 4))
+    program = Program(jax.grad(loss), abstract((N, N), mesh, "x", "y"), abstract((20, N), mesh))
+    assert program.largest_array <= N * N // 8
+
+
+@pytest.mark.parametrize(
+    ("shape", "spec"), [((2, 4), ("x", "y")), ((8,), ("x",)), ((2, 4), (("x", "y"),))]
+)
+def test_memory_per_device(shape, spec):
+    a, shard = abstract((4096, 4096), cpu_mesh(shape), *spec), 4096 * 4096
+    assert Program(dl.cholesky, a).bytes_per_device <= 4 * shard
+    gradient = jax.grad(lambda a: dl.gaussian_logpdf(np.ones(4096), 0, a))
+    assert Program(gradient, a).bytes_per_device <= 6 * shard
+
+
+def test_program_does_not_grow_with_the_order():
+    mesh = cpu_mesh((2, 4))
+    small, large = (Program(dl.cholesky, abstract((n, n), mesh, "x", "y")) for n in (4096, 32768))
+    assert large.text.count(" = ") <= 1.05 * small.text.count(" = ")
+
+
+def batch_job(a):
+    def loss(a):
+        x = dl.solve(a, a[..., :1], assume_a="pos")
+        logdet = dl.slogdet(a, assume_a="pos").logabsdet
+        return x.sum() + logdet.sum() + dl.inv(a, assume_a="pos").sum() + dl.cholesky(a).sum()
+
+    return dl.slogdet(a, assume_a="pos"), jax.grad(loss)(a)
+
+
+@pytest.mark.parametrize(
+    ("shape", "explicit", "spec", "n"),
+    [
+        ((8,), "", "x", 24),
+        ((8,), "x", "x", 24),
+        ((2, 4), "", "y", 24),
+        ((2, 4), "xy", "y", 300),
+        ((2, 4), "", ("x", "y"), 300),
+    ],
+)
+def test_sharded_batch_needs_no_collective(shape, explicit, spec, n):
+    program = Program(batch_job, abstract((16, n, n), cpu_mesh(shape, explicit=explicit), spec))
+    assert program.collectives == []
+    assert "distlinalg_batched_posv_v1" in program.text
+    assert f"[16,{n},{n}]" not in program.text
+
+
+@pytest.mark.parametrize("explicit", ["", "xy"])
+@pytest.mark.parametrize("count", [16, 10])
+def test_batch_of_known_determinants(count, explicit):
+    mesh, host = cpu_mesh((2, 4), explicit=explicit), np.stack([minij(24)] * count)
+    (sign, logdet), gradient = jax.jit(batch_job)(dl.shard(host, mesh))
+    np.testing.assert_allclose(sign * np.exp(logdet), np.ones(count), rtol=1e-12)
+
+    def stock(a):
+        terms = jnp.linalg.solve(a, a[:, :1]), jnp.linalg.inv(a), jnp.linalg.cholesky(a)
+        return sum(term.sum() for term in terms) + jnp.linalg.slogdet(a)[1]
+
+    assert_close(gradient, np.stack([jax.grad(stock)(minij(24))] * count))
+
+
+def test_batch_of_sharded_matrices_is_not_gathered():
+    a = abstract((3, 128, 128), cpu_mesh((2, 4)), None, "x", "y")
+    assert Program(dl.cholesky, a).largest_array < 128 * 128
+
+
+def test_collectives_go_by_the_panel():
+    a = abstract((4096, 4096), cpu_mesh((2, 4)), "x", "y")
+    with dl.options(block_size=256):
+        calls = int(dl.explain(dl.cholesky, a).split(" collectives")[0].split()[-1])
+    assert calls <= 3 * 16 + 3 * 16 + 2  # three to a panel, three moves of 16 rounds, and info
+
+
+def test_hessian_of_a_likelihood():
+    da, x = hermitian((16, 16)), np.arange(16.0)
+    a = dl.shard(minij(16), cpu_mesh((2, 2)), P("x", "y"))
+    stock = jax.scipy.stats.multivariate_normal.logpdf
+
+    def hessian(logpdf, a):
+        f = lambda t, a: logpdf(x, t[0] * np.ones(16), t[1] * a + t[2] * da)  # noqa: E731
+        both = lambda t, a: (jax.hessian(f)(t, a), jax.jacrev(jax.grad(f))(t, a))  # noqa: E731
+        return jax.jit(both)(np.array([0.5, 2.0, 0.01]), a)
+
+    assert_close(hessian(dl.gaussian_logpdf, a), hessian(stock, minij(16)))
