@@ -45,10 +45,14 @@ def predict(theta: jax.Array, x: jax.Array, y: jax.Array, new: jax.Array) -> jax
     return kernel(theta, new, x) @ dl.solve(covariance(theta, x), y.T, assume_a="pos")
 
 
-def with_scipy(theta: np.ndarray, x: np.ndarray, y: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
+def with_scipy(
+    theta: np.ndarray, x: np.ndarray, y: np.ndarray, new: np.ndarray
+) -> list[np.ndarray]:
     """The loss, its gradient and the predictions, from their closed forms."""
     variance, length, noise = np.exp(theta)
-    scaled, cross = (scipy.spatial.distance.cdist(z, x, "sqeuclidean") / length**2 for z in (x, new))
+    scaled, cross = (
+        scipy.spatial.distance.cdist(z, x, "sqeuclidean") / length**2 for z in (x, new)
+    )
     k, identity = variance * np.exp(-scaled / 2), np.eye(len(x))
     factor = scipy.linalg.cho_factor(k + noise * identity)
     alpha = scipy.linalg.cho_solve(factor, y.T)

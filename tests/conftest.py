@@ -7,7 +7,9 @@ import jax
 from jax_plugins.distlinalg._native.libraries import gpu_count
 
 if gpu_count() == 0:  # Tests spend their time compiling, and this halves it.
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=0"
+    os.environ["XLA_FLAGS"] = (
+        f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=0"
+    )
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_default_matmul_precision", "highest")

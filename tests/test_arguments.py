@@ -18,7 +18,11 @@ POS = {"assume_a": "pos"}
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: dl.cholesky(np.ones((3, 4))), ValueError, r"shape \(..., n, n\), but got \(3, 4\)"),
+        (
+            lambda: dl.cholesky(np.ones((3, 4))),
+            ValueError,
+            r"shape \(..., n, n\), but got \(3, 4\)",
+        ),
         (lambda: dl.cho_factor(B), ValueError, "cho_factor needs a matrix"),
         (lambda: dl.inv(1.0, **POS), ValueError, "inv needs a matrix"),
         (lambda: dl.cholesky(A.astype("float16")), TypeError, "float16.*astype"),
@@ -45,7 +49,13 @@ def test_mistakes(call, error, message):
 
 @pytest.mark.parametrize(
     "dtypes",
-    [("int32", "int32"), ("int64", "bool"), ("bool", "bool"), ("uint8", "float32"), ("float64", "complex64")],
+    [
+        ("int32", "int32"),
+        ("int64", "bool"),
+        ("bool", "bool"),
+        ("uint8", "float32"),
+        ("float64", "complex64"),
+    ],
 )
 def test_promotion(dtypes):
     a, b = np.eye(3, dtype=dtypes[0]), np.ones(3, dtypes[1])
@@ -71,7 +81,9 @@ def test_broadcasting(batch, shape):
         return jax.jit(jax.value_and_grad(lambda a, b: jnp.sin(solve(a, b)).sum(), (0, 1)))(a, b)
 
     assert_close(dl.solve(a, b, **POS), np.linalg.solve(a, b))
-    assert_close(with_gradients(lambda a, b: dl.solve(a, b, **POS)), with_gradients(jnp.linalg.solve))
+    assert_close(
+        with_gradients(lambda a, b: dl.solve(a, b, **POS)), with_gradients(jnp.linalg.solve)
+    )
     assert_close(with_gradients(dl.solve_triangular), with_gradients(jsl.solve_triangular))
 
 
@@ -85,9 +97,14 @@ def test_signatures_extend_those_of_jax(name):
     def parameters(f):
         return {p.name: (p.kind, p.default) for p in inspect.signature(f).parameters.values()}
 
-    ours, stock = parameters(getattr(dl, name)), parameters(getattr(jnp.linalg, name, None) or getattr(jsl, name))
+    ours, stock = (
+        parameters(getattr(dl, name)),
+        parameters(getattr(jnp.linalg, name, None) or getattr(jsl, name)),
+    )
     assert list(ours.items())[: len(stock)] == list(stock.items())
-    assert all(kind == inspect.Parameter.KEYWORD_ONLY for kind, _ in list(ours.values())[len(stock) :])
+    assert all(
+        kind == inspect.Parameter.KEYWORD_ONLY for kind, _ in list(ours.values())[len(stock) :]
+    )
 
 
 def test_result_types_are_those_of_jax():

@@ -43,7 +43,9 @@ def test_bench_rejects_a_wrong_answer():
     from jax_plugins.distlinalg._cli import bench, jobs
 
     for name, job in jobs.JOBS.items():
-        inputs = jobs.make_system(16, "float64", dl.make_mesh(devices=dl.make_mesh().devices[0, :1]))
+        inputs = jobs.make_system(
+            16, "float64", dl.make_mesh(devices=dl.make_mesh().devices[0, :1])
+        )
         row = bench.Row(name, 16, "wrong", ours=True)
         with pytest.raises(ArithmeticError, match="wrong answer"):
             bench._measure(row, job, lambda a, b, job=job: job.stock(1.0001 * a, b), inputs, 1)

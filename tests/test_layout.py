@@ -74,7 +74,9 @@ def test_blocks_to_cyclic_and_back(shape, parts, grid, block, adjoint):
 
     spec = PartitionSpec("x", "y")
     outputs = PartitionSpec(("x", "y")), spec, PartitionSpec()
-    moved = jax.shard_map(move, mesh=cpu_mesh(parts), in_specs=spec, out_specs=outputs, check_vma=False)
+    moved = jax.shard_map(
+        move, mesh=cpu_mesh(parts), in_specs=spec, out_specs=outputs, check_vma=False
+    )
     stack, back, whole = map(np.asarray, jax.jit(moved)(padded))
 
     a = a.conj().T if adjoint else a

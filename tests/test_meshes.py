@@ -82,7 +82,9 @@ def test_random_problems(seed):
     assert_solves(a, x, b)
 
 
-@pytest.mark.parametrize(("a", "b"), [((0, 0), (0,)), ((4, 4), (4, 0)), ((0, 4, 4), (4, 2)), ((4, 4), (0, 4, 2))])
+@pytest.mark.parametrize(
+    ("a", "b"), [((0, 0), (0,)), ((4, 4), (4, 0)), ((0, 4, 4), (4, 2)), ((4, 4), (0, 4, 2))]
+)
 @pytest.mark.parametrize("engine", ["xla", "local"])
 def test_empty(a, b, engine):
     host, b = np.broadcast_to(np.eye(a[-1]), a), np.ones(b)
@@ -122,7 +124,9 @@ def test_inside_a_fully_manual_shard_map(check_vma, engine):
         def body(a, b):
             return jax.lax.psum((solve(a[0], b[0]) ** 2).sum(), ("x", "y"))
 
-        mapped = jax.shard_map(body, mesh=mesh, in_specs=(P("x"), P("y")), out_specs=P(), check_vma=check_vma)
+        mapped = jax.shard_map(
+            body, mesh=mesh, in_specs=(P("x"), P("y")), out_specs=P(), check_vma=check_vma
+        )
         return jax.jit(jax.value_and_grad(mapped, (0, 1)))(a, b)
 
     with dl.options(engine=engine):
@@ -144,12 +148,11 @@ def test_mesh_that_splits_batch_and_matrix(explicit):
 def test_gradient_for_a_matrix_that_a_sharded_batch_shares():
     mesh, host, sides = cpu_mesh((2, 4), explicit="xy"), positive(16), random((6, 16, 2))
     a, b = dl.shard(host, mesh), dl.shard(sides, mesh, P("x"))
-
-    def gradient(solve):
-        return jax.jit(jax.grad(lambda a, b: (jax.vmap(solve, (None, 0))(a, b) ** 2).sum(), (0, 1)))
-
-    got = gradient(lambda a, b: dl.solve(a, b, assume_a="pos"))(a, b)
-    assert_close(got, gradient(jnp.linalg.solve)(host, sides))
+    loss = lambda a, b: (dl.solve(a, b, assume_a="pos") ** 2).sum()  # noqa: E731
+    got = jax.jit(jax.grad(loss, (0, 1)))(a, b)
+    assert_close(
+        got, jax.grad(lambda a, b: (jnp.linalg.solve(a, b) ** 2).sum(), (0, 1))(host, sides)
+    )
 
 
 def test_meshes_alternate_100_times():

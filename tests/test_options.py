@@ -41,7 +41,9 @@ def test_blocks_nest_and_stay_on_their_thread():
 
 
 def test_flags(tmp_path):
-    flags = f"--xla_dump_to='a b' {FLAG}xla_other=1,xla_distlinalg_engine=xla,xla_distlinalg_min_size=7"
+    flags = (
+        f"--xla_dump_to='a b' {FLAG}xla_other=1,xla_distlinalg_engine=xla,xla_distlinalg_min_size=7"
+    )
     (tmp_path / "flags").write_text(flags.replace(" --", "\n--"))
     for value in (flags, str(tmp_path / "flags")):
         assert _options.parse_flags(value) == _options.Options(engine="xla", min_size=7)

@@ -67,7 +67,9 @@ class Plan:
         return Layout.blocks(shape, (1, 1) if self.narrow(shape) else self.parts)
 
 
-def spread_batch(batch: Shape, taken: tuple[Axes, ...], offered: Axes, machine: Machine) -> tuple[Axes, ...]:
+def spread_batch(
+    batch: Shape, taken: tuple[Axes, ...], offered: Axes, machine: Machine
+) -> tuple[Axes, ...]:
     """Adds those `offered` axes to the batch dimensions that divide them the most finely."""
 
     def place(axes: Axes) -> tuple[Axes, ...] | None:

@@ -32,11 +32,8 @@ def explaining() -> bool:
 
 
 def format_bytes(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
-        if count < 1024:
-            break
-        count /= 1024
-    return f"{count:.4g} {unit}"
+    power = min(int(math.log(max(count, 1), 1024)), 4)
+    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
 def _bytes(variables: Any) -> int:
@@ -79,12 +76,13 @@ def report(name: str, problem: Problem, plan: Plan, machine: Machine, program: A
     if plan.engine == "cusolvermp" and grid.size > 1:
         exchanged += ", besides cuSOLVERMp's own"
     batch_axes = sum(plan.batch_axes, ())
+    memory = _memory(problem, plan, machine, dtype.itemsize)
     rows = {
         "engine": f"{plan.engine} ({plan.reason})",
         "grid": f"{grid.rows}x{grid.cols}" + (f" over {', '.join(grid.axes)}" if grid.axes else ""),
         "batch": batch_axes and f"{machine.size(batch_axes)} groups over {', '.join(batch_axes)}",
         "block size": plan.block or "whole matrices",
-        "bytes per device": f"about {format_bytes(_memory(problem, plan, machine, dtype.itemsize))}",
+        "bytes per device": f"about {format_bytes(memory)}",
         "bytes exchanged": exchanged,
     }
     lines = [f"{name}({operands})", *(f"  {k + ':':18}{v}" for k, v in rows.items() if v)]

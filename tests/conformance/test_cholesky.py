@@ -83,7 +83,9 @@ def test_known_factor(on):
 
 def test_triangles_that_are_read(on):
     a, skew = positive(20, "complex128"), random((20, 20), "complex128")
-    lower, upper = (np.where(m, a, np.nan) for m in (np.tri(20, dtype=bool), ~np.tri(20, k=-1, dtype=bool)))
+    lower, upper = (
+        np.where(m, a, np.nan) for m in (np.tri(20, dtype=bool), ~np.tri(20, k=-1, dtype=bool))
+    )
 
     def factors(lower, upper, unsymmetric):
         return (
@@ -130,8 +132,12 @@ def test_gaussian_logpdf(on):
     )
     assert_close(real, scipy.stats.multivariate_normal(mean, cov).logpdf(x))
     # A circular complex normal vector is a real one of twice the length.
-    doubled = np.block([[complex_cov.real, -complex_cov.imag], [complex_cov.imag, complex_cov.real]])
-    assert_close(circular, scipy.stats.multivariate_normal(cov=doubled / 2).logpdf([*z.real, *z.imag]))
+    doubled = np.block(
+        [[complex_cov.real, -complex_cov.imag], [complex_cov.imag, complex_cov.real]]
+    )
+    assert_close(
+        circular, scipy.stats.multivariate_normal(cov=doubled / 2).logpdf([*z.real, *z.imag])
+    )
 
 
 def spoil(a, *changes):
@@ -167,7 +173,9 @@ def test_failure_gives_nan_and_info(on):
             a,
         )
 
-    (factor, info), (x, solve_info), *rest = on.run(attempt, np.stack(list(cases.values())), good[0])
+    (factor, info), (x, solve_info), *rest = on.run(
+        attempt, np.stack(list(cases.values())), good[0]
+    )
     assert info.tolist() == solve_info.tolist() == list(cases)
     assert [scipy.linalg.lapack.dpotrf(cases[k])[1] for k in (1, 10, 24)] == [1, 10, 24]
     for result in jax.tree.leaves([factor, x, rest]):

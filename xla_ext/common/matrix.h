@@ -51,7 +51,9 @@ inline Type TypeOf(const ffi::AnyBuffer& buffer) {
 class Scalar {
  public:
   Scalar(Type type, double value) : type_(type), single_(value), double_(value) {}
-  const void* get() const { return IsDouble(type_) ? static_cast<const void*>(&double_) : &single_; }
+  const void* get() const {
+    return IsDouble(type_) ? static_cast<const void*>(&double_) : &single_;
+  }
 
  private:
   Type type_;
@@ -113,8 +115,10 @@ inline int64_t BatchSize(const ffi::AnyBuffer& buffer) {
 // The result that a handler works in, holding the argument's values. Calls alias the two, but XLA
 // drops the aliasing when it partitions a call or fuses a slice into it.
 template <typename Device>
-Matrix Overwrite(Device& device, const ffi::AnyBuffer& argument, ffi::Result<ffi::AnyBuffer>& result) {
-  Require(argument.element_type() == result->element_type() && argument.dimensions() == result->dimensions(),
+Matrix Overwrite(Device& device, const ffi::AnyBuffer& argument,
+                 ffi::Result<ffi::AnyBuffer>& result) {
+  Require(argument.element_type() == result->element_type() &&
+              argument.dimensions() == result->dimensions(),
           "a result differs in type or shape from the argument that it replaces");
   if (argument.size_bytes() > 0 && argument.untyped_data() != result->untyped_data()) {
     device.Copy(result->untyped_data(), argument.untyped_data(), argument.size_bytes());

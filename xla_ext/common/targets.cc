@@ -23,14 +23,22 @@ auto OnBackend(void (*body)(Backend&, Args...)) {
 
 nb::dict TileTargets() {
   XLA_FFI_DEFINE_HANDLER(gemm, OnBackend(TileGemm),
-                         Bind().Arg<Indices>().Arg<Any>().Arg<Any>().Arg<Any>()
+                         Bind()
+                             .Arg<Indices>()
+                             .Arg<Any>()
+                             .Arg<Any>()
+                             .Arg<Any>()
                              .Ret<Any>()
                              .Attr<double>("alpha")
                              .Attr<double>("beta")
                              .Attr<bool>("adjoint_a")
                              .Attr<bool>("adjoint_b"));
   XLA_FFI_DEFINE_HANDLER(herk, OnBackend(TileHerk),
-                         Bind().Arg<Indices>().Arg<Any>().Arg<Any>().Arg<Any>()
+                         Bind()
+                             .Arg<Indices>()
+                             .Arg<Any>()
+                             .Arg<Any>()
+                             .Arg<Any>()
                              .Ret<Any>()
                              .Attr<double>("alpha")
                              .Attr<bool>("adjoint_a")
@@ -39,17 +47,19 @@ nb::dict TileTargets() {
                              .Attr<int64_t>("row_stride")
                              .Attr<int64_t>("col_stride"));
   XLA_FFI_DEFINE_HANDLER(trsm, OnBackend(TileTrsm),
-                         Bind().Arg<Indices>().Arg<Any>().Arg<Any>()
+                         Bind()
+                             .Arg<Indices>()
+                             .Arg<Any>()
+                             .Arg<Any>()
                              .Ret<Any>()
                              .Attr<double>("alpha")
                              .Attr<bool>("left")
                              .Attr<bool>("lower")
                              .Attr<bool>("adjoint")
                              .Attr<bool>("unit"));
-  XLA_FFI_DEFINE_HANDLER(potrf, OnBackend(TilePotrf),
-                         Bind().Arg<Indices>().Arg<Any>()
-                             .Ret<Any>()
-                             .Ret<ffi::BufferR0<ffi::S32>>());
+  XLA_FFI_DEFINE_HANDLER(
+      potrf, OnBackend(TilePotrf),
+      Bind().Arg<Indices>().Arg<Any>().Ret<Any>().Ret<ffi::BufferR0<ffi::S32>>());
   nb::dict targets;
   targets["distlinalg_tile_gemm_v1"] = Capsule(gemm);
   targets["distlinalg_tile_herk_v1"] = Capsule(herk);
@@ -59,12 +69,9 @@ nb::dict TileTargets() {
 }
 
 nb::dict BatchedTargets() {
-  XLA_FFI_DEFINE_HANDLER(posv, OnBackend(BatchedPosv),
-                         Bind().Arg<Any>().Arg<Any>()
-                             .Ret<Any>()
-                             .Ret<Any>()
-                             .Ret<Any>()
-                             .Ret<ffi::Buffer<ffi::S32>>());
+  XLA_FFI_DEFINE_HANDLER(
+      posv, OnBackend(BatchedPosv),
+      Bind().Arg<Any>().Arg<Any>().Ret<Any>().Ret<Any>().Ret<Any>().Ret<ffi::Buffer<ffi::S32>>());
   nb::dict targets;
   targets["distlinalg_batched_posv_v1"] = Capsule(posv);
   return targets;

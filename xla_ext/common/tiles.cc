@@ -32,9 +32,9 @@ struct Product {
         left{reader.Window(b), adjoint_b},
         c(reader.Window(whole)) {
     Require(a.type == c.type && b.type == c.type, "the matrices of a product differ in type");
-    Require(empty() ||
-                (left.rows() == c.rows && right.cols() == c.cols && left.cols() == right.rows()),
-            "the windows of a product do not conform");
+    Require(
+        empty() || (left.rows() == c.rows && right.cols() == c.cols && left.cols() == right.rows()),
+        "the windows of a product do not conform");
   }
 
   bool empty() const { return c.empty() || left.stored.empty() || right.stored.empty(); }
@@ -49,7 +49,8 @@ void TileGemm(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffe
               ffi::AnyBuffer c, Output result, double alpha, double beta, bool adjoint_a,
               bool adjoint_b) {
   WindowReader reader(backend, windows, 12);
-  Product p(reader, Matrix::Of(a), adjoint_a, Matrix::Of(b), adjoint_b, Overwrite(backend, c, result));
+  Product p(reader, Matrix::Of(a), adjoint_a, Matrix::Of(b), adjoint_b,
+            Overwrite(backend, c, result));
   if (!p.empty()) backend.Gemm(alpha, p.left, p.right, beta, p.c);
 }
 
@@ -57,7 +58,8 @@ void TileHerk(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffe
               ffi::AnyBuffer c, Output result, double alpha, bool adjoint_a, bool adjoint_b,
               int64_t block, int64_t row_stride, int64_t col_stride) {
   WindowReader reader(backend, windows, 14);
-  Product p(reader, Matrix::Of(a), adjoint_a, Matrix::Of(b), adjoint_b, Overwrite(backend, c, result));
+  Product p(reader, Matrix::Of(a), adjoint_a, Matrix::Of(b), adjoint_b,
+            Overwrite(backend, c, result));
   if (p.empty()) return;
   Require(block > 0 && row_stride > 0 && col_stride > 0, "block and strides must be positive");
   Require(p.c.rows % block == 0 && p.c.cols % block == 0, "the window is not whole tiles");
@@ -75,8 +77,8 @@ void TileHerk(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffe
       row += block;
     }
     if (const int64_t height = p.c.rows - row; height > 0) {
-      backend.Gemm(alpha, p.left.Block(row, height, 0, depth), p.right.Block(0, depth, col, block), 1,
-                   p.c.Block(row, height, col, block));
+      backend.Gemm(alpha, p.left.Block(row, height, 0, depth), p.right.Block(0, depth, col, block),
+                   1, p.c.Block(row, height, col, block));
     }
   });
 }

@@ -95,6 +95,8 @@ class CpuBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> OpenBackend(ffi::Context&, int64_t peers) { return std::make_unique<CpuBackend>(peers); }
+std::unique_ptr<Backend> OpenBackend(ffi::Context&, int64_t peers) {
+  return std::make_unique<CpuBackend>(peers);
+}
 
 }  // namespace distlinalg

@@ -13,7 +13,8 @@ namespace distlinalg {
 // setting for the process, so the first to arrive changes it and the last to leave puts it back.
 class ThreadShare {
  public:
-  explicit ThreadShare(int64_t peers) : active_(peers > 1 && lapack_.get_threads && lapack_.set_threads) {
+  explicit ThreadShare(int64_t peers)
+      : active_(peers > 1 && lapack_.get_threads && lapack_.set_threads) {
     if (!active_) return;
     std::lock_guard lock(mutex_);
     if (users_++ > 0) return;

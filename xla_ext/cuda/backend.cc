@@ -107,11 +107,12 @@ class CudaBackend : public Backend {
       DISTLINALG_CALL(Cublas, trsv[b.type], blas_, fill, op, diagonal, a.rows, a.data, a.ld, b.data,
                       1);
     } else if (alpha == 1 && !left && b.rows == 1 && op != CUBLAS_OP_C) {
-      DISTLINALG_CALL(Cublas, trsv[b.type], blas_, fill, op == CUBLAS_OP_N ? CUBLAS_OP_T : CUBLAS_OP_N,
-                      diagonal, a.rows, a.data, a.ld, b.data, b.ld);
+      DISTLINALG_CALL(Cublas, trsv[b.type], blas_, fill,
+                      op == CUBLAS_OP_N ? CUBLAS_OP_T : CUBLAS_OP_N, diagonal, a.rows, a.data, a.ld,
+                      b.data, b.ld);
     } else {
-      DISTLINALG_CALL(Cublas, trsm[b.type], blas_, left ? CUBLAS_SIDE_LEFT : CUBLAS_SIDE_RIGHT, fill,
-                      op, diagonal, b.rows, b.cols, Scalar(b.type, alpha).get(), a.data, a.ld,
+      DISTLINALG_CALL(Cublas, trsm[b.type], blas_, left ? CUBLAS_SIDE_LEFT : CUBLAS_SIDE_RIGHT,
+                      fill, op, diagonal, b.rows, b.cols, Scalar(b.type, alpha).get(), a.data, a.ld,
                       b.data, b.ld);
     }
   }
@@ -151,7 +152,8 @@ class CudaBackend : public Backend {
   void LogDeterminant(int64_t count, Matrix l, void* logdet, int32_t* info) override {
     const int64_t reals = IsComplex(l.type) ? 2 : 1;
     stream_.Launch(IsDouble(l.type) ? "LogDeterminant64" : "LogDeterminant32", count * kWarpSize,
-                   l.data, count, l.rows * l.cols * reals, l.rows, (l.ld + 1) * reals, logdet, info);
+                   l.data, count, l.rows * l.cols * reals, l.rows, (l.ld + 1) * reals, logdet,
+                   info);
   }
 
  private:

@@ -20,14 +20,15 @@ void Potrf(MpCall& call, const ffi::Dictionary& attributes, Any buffer, Output r
   const Matrix a = Overwrite(call.stream(), buffer, result);
   const auto desc = call.Describe(a, n, n);
   const auto type = DataType(a.type);
-  call.Run("cusolverMpPotrf",
+  call.Run(
+      "cusolverMpPotrf",
       [&](Workspace& w) {
-        return Mp().cusolverMpPotrf_bufferSize(call.handle(), kLower, n, a.data, 1,
-                        1, desc, type, &w.device_bytes, &w.host_bytes);
+        return Mp().cusolverMpPotrf_bufferSize(call.handle(), kLower, n, a.data, 1, 1, desc, type,
+                                               &w.device_bytes, &w.host_bytes);
       },
       [&](const Workspace& w) {
-        return Mp().cusolverMpPotrf(call.handle(), kLower, n, a.data, 1, 1, desc,
-                        type, w.device, w.device_bytes, w.host, w.host_bytes, call.info());
+        return Mp().cusolverMpPotrf(call.handle(), kLower, n, a.data, 1, 1, desc, type, w.device,
+                                    w.device_bytes, w.host, w.host_bytes, call.info());
       });
 }
 
@@ -38,21 +39,27 @@ void Potrs(MpCall& call, const ffi::Dictionary& attributes, Any factor, Any side
   Require(l.type == b.type, "the matrices of potrs differ in type");
   const auto l_desc = call.Describe(l, n, n), b_desc = call.Describe(b, n, k);
   const auto type = DataType(l.type);
-  call.Run("cusolverMpPotrs",
+  call.Run(
+      "cusolverMpPotrs",
       [&](Workspace& w) {
-        return Mp().cusolverMpPotrs_bufferSize(call.handle(), kLower, n, k, l.data,
-                        1, 1, l_desc, b.data, 1, 1, b_desc, type, &w.device_bytes, &w.host_bytes);
+        return Mp().cusolverMpPotrs_bufferSize(call.handle(), kLower, n, k, l.data, 1, 1, l_desc,
+                                               b.data, 1, 1, b_desc, type, &w.device_bytes,
+                                               &w.host_bytes);
       },
       [&](const Workspace& w) {
-        return Mp().cusolverMpPotrs(call.handle(), kLower, n, k, l.data, 1, 1,
-                        l_desc, b.data, 1, 1, b_desc, type, w.device, w.device_bytes, w.host,
-                        w.host_bytes, call.info());
+        return Mp().cusolverMpPotrs(call.handle(), kLower, n, k, l.data, 1, 1, l_desc, b.data, 1, 1,
+                                    b_desc, type, w.device, w.device_bytes, w.host, w.host_bytes,
+                                    call.info());
       });
 }
 
 // Every target takes the position first, and gives the rank's info first.
 auto Bind() {
-  return ffi::Ffi::Bind().Ctx<ffi::Context>().Attrs().Arg<Position>().Ret<ffi::BufferR0<ffi::S32>>();
+  return ffi::Ffi::Bind()
+      .Ctx<ffi::Context>()
+      .Attrs()
+      .Arg<Position>()
+      .Ret<ffi::BufferR0<ffi::S32>>();
 }
 
 template <typename... Args>

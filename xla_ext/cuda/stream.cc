@@ -26,7 +26,8 @@ CUdeviceptr OnDevice(const void* pointer) { return reinterpret_cast<CUdeviceptr>
 
 Stream::Stream(ffi::Context& context)
     : stream_(Decode<ffi::PlatformStream<CUstream>>(context)),
-      scratch_(*ffi::CtxDecoding<ffi::ScratchAllocator>::Decode(context.api(), context.ctx(), diagnostic_)) {}
+      scratch_(*ffi::CtxDecoding<ffi::ScratchAllocator>::Decode(context.api(), context.ctx(),
+                                                                diagnostic_)) {}
 
 void* Stream::Allocate(size_t bytes) {
   if (auto memory = scratch_.Allocate(std::max(bytes, kAlignment))) return *memory;

@@ -17,7 +17,8 @@ void Check(CUresult status, const char* function) {
   if (status == CUDA_ERROR_OUT_OF_MEMORY) OutOfMemory(function);
   const char* name = "an unknown error";
   Loaded<Driver>().cuGetErrorName(status, &name);
-  throw Failure(ffi::ErrorCode::kInternal, function, " failed with ", name ? name : "", ".", kDoctor);
+  throw Failure(ffi::ErrorCode::kInternal, function, " failed with ", name ? name : "", ".",
+                kDoctor);
 }
 
 void Check(cublasStatus_t status, const char* function) {
@@ -36,9 +37,9 @@ void Check(cusolverStatus_t status, const char* function) {
 
 void Check(ncclResult_t status, const char* function) {
   if (status == ncclSuccess) return;
-  throw Failure(ffi::ErrorCode::kInternal, function, " failed: ",
-                Loaded<Nccl>().ncclGetErrorString(status), ". NCCL_DEBUG=WARN prints the cause.",
-                kDoctor);
+  throw Failure(ffi::ErrorCode::kInternal, function,
+                " failed: ", Loaded<Nccl>().ncclGetErrorString(status),
+                ". NCCL_DEBUG=WARN prints the cause.", kDoctor);
 }
 
 }  // namespace distlinalg

@@ -19,7 +19,8 @@
   decltype(&::name) name = Symbol<decltype(&::name)>(library, DISTLINALG_QUOTE(name))
 
 // Calls such a member, and throws a Failure that names it unless it succeeds.
-#define DISTLINALG_CALL(Table, function, ...) Check(Loaded<Table>().function(__VA_ARGS__), #function)
+#define DISTLINALG_CALL(Table, function, ...) \
+  Check(Loaded<Table>().function(__VA_ARGS__), #function)
 
 namespace distlinalg {
 
@@ -60,10 +61,12 @@ struct Cublas {
   DISTLINALG_IMPORT("cublas", cublasGetStatusName);
   DISTLINALG_IMPORT("cublas", cublasSetStream);
   PerType<Gemm> gemm = Symbols<Gemm>("cublas", "cublas{}gemm_v2_64", kUpperCase);
-  PerType<Herk> herk = Symbols<Herk>("cublas", "cublas{}_v2_64", {"Ssyrk", "Dsyrk", "Cherk", "Zherk"});
+  PerType<Herk> herk =
+      Symbols<Herk>("cublas", "cublas{}_v2_64", {"Ssyrk", "Dsyrk", "Cherk", "Zherk"});
   PerType<Trsv> trsv = Symbols<Trsv>("cublas", "cublas{}trsv_v2_64", kUpperCase);
   PerType<Trsm> trsm = Symbols<Trsm>("cublas", "cublas{}trsm_v2_64", kUpperCase);
-  PerType<TrsmBatched> trsm_batched = Symbols<TrsmBatched>("cublas", "cublas{}trsmBatched_64", kUpperCase);
+  PerType<TrsmBatched> trsm_batched =
+      Symbols<TrsmBatched>("cublas", "cublas{}trsmBatched_64", kUpperCase);
 };
 
 struct Cusolver {

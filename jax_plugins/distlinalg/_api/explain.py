@@ -23,7 +23,7 @@ def explain(f: Callable[..., Any], *args: Any, **kwargs: Any) -> str:
     arrays = {i: leaf for i, leaf in enumerate(leaves) if hasattr(leaf, "shape")}
 
     def fresh(arrays: dict[int, Any]) -> Any:  # a new function, so that no cache answers for it
-        args, kwargs = tree.unflatten([arrays.get(i, leaf) for i, leaf in enumerate(leaves)])
+        args, kwargs = jax.tree.unflatten(tree, [arrays.get(i, x) for i, x in enumerate(leaves)])
         return f(*args, **kwargs)
 
     platform = {"gpu": "cuda"}.get(jax.default_backend(), jax.default_backend())

@@ -69,7 +69,11 @@ def shard(array: Any, mesh: Mesh, spec: PartitionSpec | None = None) -> jax.Arra
     array = array if hasattr(array, "shape") else np.asarray(array)
     sharding = NamedSharding(mesh, _default_spec(array.shape, mesh) if spec is None else spec)
     held = math.prod(sharding.shard_shape(array.shape)) * array.dtype.itemsize
-    if spec is None and held >= _LARGE_BYTES and held * mesh.size > array.size * array.dtype.itemsize:
+    if (
+        spec is None
+        and held >= _LARGE_BYTES
+        and held * mesh.size > array.size * array.dtype.itemsize
+    ):
         warnings.warn(
             f"The mesh {dict(mesh.shape)} does not divide the shape {array.shape}, so each device "
             f"holds {format_bytes(held)}. Pad the array, or build it inside jit, where shards may "

@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import itertools
 import json
+import math
 import statistics
 import sys
 import time
@@ -81,7 +82,19 @@ def _measure(row: Row, job: Job, function: Callable[..., Any], inputs: Any, repe
 
 
 def _table(rows: list[Row]) -> str:
-    lines = [("job", "n", "contender", "seconds", "vs peers", "TFLOP/s", "error/eps", "shards", "compile s")]
+    lines = [
+        (
+            "job",
+            "n",
+            "contender",
+            "seconds",
+            "vs peers",
+            "TFLOP/s",
+            "error/eps",
+            "shards",
+            "compile s",
+        )
+    ]
     for row in rows:
         peers = [r.seconds for r in rows if r.job == row.job and not r.ours and r.seconds]
         ratio = min(peers) / row.seconds if peers and row.seconds else None
@@ -113,7 +126,7 @@ def run(arguments: argparse.Namespace) -> int:
     for name in arguments.jobs or JOBS:
         job = JOBS[name]
         n = arguments.order or (_CPU_ORDER if jax.default_backend() == "cpu" else job.gpu_order)
-        n += -n % int(np.lcm(*mesh.axis_sizes))  # JAX shards an argument evenly
+        n += -n % math.lcm(*mesh.axis_sizes)  # JAX shards an argument evenly
         inputs = make_system(n, arguments.dtype, mesh)
         for contender, function, options in _contenders(job, n, mesh, arguments):
             if speaker:

@@ -131,5 +131,7 @@ def run(arguments: argparse.Namespace) -> int:
         report.check(name, functools.partial(importlib.metadata.version, name))
     if report.check("jax", _jax_version):
         _check_jax(report)
-    print(f"{report.problems} problem(s), marked FAIL." if report.problems else "No problems found.")
+    print(
+        f"{report.problems} problem(s), marked FAIL." if report.problems else "No problems found."
+    )
     return int(report.problems > 0)

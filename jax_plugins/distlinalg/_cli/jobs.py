@@ -47,8 +47,8 @@ def make_system(n: int, dtype: str, mesh: Mesh) -> tuple[jax.Array, jax.Array]:
         return phases[:, None] * column[abs(i[:, None] - i)] * phases.conj()
 
     sharded = NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
-    column, phases, b = (dl.shard(v.astype(dtype), mesh, PartitionSpec()) for v in (column, phases, b))
-    return jax.jit(build, out_shardings=sharded)(column, phases), b
+    *vectors, rhs = (dl.shard(v.astype(dtype), mesh, PartitionSpec()) for v in (column, phases, b))
+    return jax.jit(build, out_shardings=sharded)(*vectors), rhs
 
 
 def _residual(product: jax.Array, expected: jax.Array, x: jax.Array) -> jax.Array:
@@ -69,7 +69,11 @@ def _stock_logpdf(cov: jax.Array, x: jax.Array) -> jax.Array:
     z = jax.scipy.linalg.solve_triangular(factor, x, lower=True)
     energy = jnp.vdot(z, z).real + 2 * jnp.log(factor.diagonal().real).sum()
     n = len(x)
-    return -(energy + n * np.log(np.pi)) if jnp.iscomplexobj(x) else -(energy + n * np.log(2 * np.pi)) / 2
+    return (
+        -(energy + n * np.log(np.pi))
+        if jnp.iscomplexobj(x)
+        else -(energy + n * np.log(2 * np.pi)) / 2
+    )
 
 
 def _gradient_error(answer: Any, cov: jax.Array, x: jax.Array) -> jax.Array:
@@ -85,7 +89,9 @@ def _gradient_error(answer: Any, cov: jax.Array, x: jax.Array) -> jax.Array:
 JOBS = {
     "solve": Job(
         ours=functools.partial(dl.solve, assume_a="pos"),
-        stock=lambda a, b: jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(a, lower=True), b),
+        stock=lambda a, b: jax.scipy.linalg.cho_solve(
+            jax.scipy.linalg.cho_factor(a, lower=True), b
+        ),
         jaxmg=lambda a, b, jaxmg, tile, mesh: jaxmg.potrs(
             a, b, tile, mesh, PartitionSpec(*mesh.axis_names), donate=False
         ),

@@ -44,7 +44,9 @@ class LocalEngine:
         if "inverse" in wants:
             identity = jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=a.dtype), a.shape)
             rows = jnp.concatenate([rows, identity], axis=-2)
-        u, rows, logdet, info = _native_posv(a, rows, self.peers) if self.native else _portable_posv(a, rows)
+        u, rows, logdet, info = (
+            _native_posv(a, rows, self.peers) if self.native else _portable_posv(a, rows)
+        )
         results = {
             "upper": u,
             "lower": _adjoint(u),

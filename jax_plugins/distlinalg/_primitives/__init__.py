@@ -11,4 +11,13 @@ from .shardings import alike, broadcast_like
 from .system import system
 from .triangular import substitute
 
-__all__ = ["add", "adjoint", "alike", "broadcast_like", "cholesky", "matmul", "substitute", "system"]
+__all__ = [
+    "add",
+    "adjoint",
+    "alike",
+    "broadcast_like",
+    "cholesky",
+    "matmul",
+    "substitute",
+    "system",
+]

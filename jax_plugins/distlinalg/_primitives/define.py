@@ -40,7 +40,8 @@ def _aval(result: Result, avals: Sequence[Any]) -> Any:
     shape += result.shape
     wanted += own or [()] * len(result.shape)
 
-    mesh, spec = mesh_of(*avals), []
+    mesh = mesh_of(*avals)
+    spec: list[Axes] = []
     for size, axes in zip(shape, wanted, strict=True):
         free = tuple(name for name in axes if not any(name in earlier for earlier in spec))
         spec.append(free if free and size % math.prod(map(mesh.shape.get, free)) == 0 else ())
@@ -135,7 +136,9 @@ class Operation:
                     # JAX's transpose is the conjugate of the adjoint.
                     ct = rule(cts[0].conj(), *known, **bound).conj()
                 shared = tuple(d for d in range(aval.ndim - 2) if aval.shape[d] != ct.shape[d])
-                cotangents[linear] = typed_like(ct.sum(shared, keepdims=True) if shared else ct, aval)
+                cotangents[linear] = typed_like(
+                    ct.sum(shared, keepdims=True) if shared else ct, aval
+                )
             return cotangents
 
         ad.primitive_transposes[self._primitive] = transpose

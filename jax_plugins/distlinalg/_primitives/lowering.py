@@ -13,9 +13,7 @@ from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 from .. import _engines, _plan, _report
 from .._options import Options
 from .shardings import alike, axes_of, mesh_of
-from .stated import stated_axes
-
-_NO_MESH = AbstractMesh((), ())
+from .stated import stated_axes, stated_mesh
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,12 +46,16 @@ class Site:
         plan = _plan.choose(problem, self.machine, self.options)
 
         def compute(*arrays: jax.Array) -> Sequence[jax.Array]:
-            return _engines.run(plan, self.mesh, self.machine, operation, arrays, shapes, **parameters)
+            return _engines.run(
+                plan, self.mesh, self.machine, operation, arrays, shapes, **parameters
+            )
 
         if not _report.explaining():
             _engines.load_libraries(plan, self.machine.platform)
         if _report.explaining() or self.options.log == "on":
-            _report.report(self.name, problem, plan, self.machine, jax.make_jaxpr(compute)(*operands))
+            _report.report(
+                self.name, problem, plan, self.machine, jax.make_jaxpr(compute)(*operands)
+            )
         return compute(*operands)
 
     def _known_axes(self, batch: _plan.Shape) -> tuple[Any, Any]:
@@ -64,9 +66,11 @@ class Site:
         return tuple(batch_axes), self.specs[0][-2:]
 
 
-def _program_mesh(ctx: mlir.LoweringRuleContext) -> AbstractMesh:
-    devices = getattr(ctx.module_context.axis_context, "num_devices", None)
-    return _NO_MESH if devices == 1 else mesh_of(*ctx.avals_in)
+def _program_mesh(ctx: mlir.LoweringRuleContext, value: Any) -> AbstractMesh:
+    if getattr(ctx.module_context.axis_context, "num_devices", None) == 1:
+        return AbstractMesh((), ())
+    mesh = mesh_of(*ctx.avals_in)
+    return stated_mesh(value) if mesh.empty else mesh
 
 
 def _place(y: jax.Array, aval: Any, model: jax.Array | None, typed: AbstractMesh) -> jax.Array:
@@ -88,7 +92,7 @@ def lower(
     **parameters: Any,
 ) -> Any:
     avals: Sequence[Any] = ctx.avals_in
-    typed = _program_mesh(ctx)
+    typed = _program_mesh(ctx, values[0])
     machine = _plan.Machine(
         platform or next(iter(ctx.platforms or ctx.module_context.platforms)),
         {name: size for name, size in typed.shape.items() if name not in typed.manual_axes},

@@ -59,7 +59,9 @@ _alike_p.def_abstract_eval(lambda x, model: x)
 def alike(x: jax.Array, model: jax.Array) -> jax.Array:
     types = jax.typeof(x), jax.typeof(model)
     comparable = x.shape == model.shape and axes_of(types[0]) == axes_of(types[1])
-    return _alike_p.bind(x, model) if comparable and mesh_of(*types).auto_axes else x
+    mesh = mesh_of(*types)
+    # Inside a shard_map that leaves some axes Auto, a sharding group crashes XLA:GPU.
+    return _alike_p.bind(x, model) if comparable and mesh.auto_axes and not mesh.manual_axes else x
 
 
 def _lower(ctx: mlir.LoweringRuleContext, x: Any, model: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import sdy
+from jax.sharding import AbstractMesh, AxisType
 
 from .._plan import Axes
 
@@ -20,7 +21,7 @@ _DEPTH = 6
 
 def _attribute(value: Any, depth: int) -> Any:
     if isinstance(value, ir.BlockArgument):
-        owner = value.owner.owner.operation
+        owner: Any = value.owner.owner.operation
         if owner.name != "func.func" or "arg_attrs" not in owner.attributes:
             return None
         attributes = owner.attributes["arg_attrs"][value.arg_number]
@@ -44,3 +45,13 @@ def stated_axes(value: Any) -> tuple[Axes, ...] | None:
     )
     axes = tuple(tuple(sdy.AxisRefAttr(axis).name for axis in d.axes) for d in dimensions)
     return axes if any(axes) and all(d.is_closed for d in dimensions) else None
+
+
+def stated_mesh(value: Any) -> AbstractMesh:
+    """The mesh of a value that only jit's `in_shardings` shards, so that its type has none."""
+    axes = []
+    if stated_axes(value):
+        mesh = sdy.TensorShardingAttr(_attribute(value, _DEPTH)).mesh_or_ref
+        axes = list(map(sdy.MeshAxisAttr, sdy.MeshAttr(mesh).axes))
+    sizes, names = tuple(axis.size for axis in axes), tuple(axis.name for axis in axes)
+    return AbstractMesh(sizes, names, axis_types=(AxisType.Auto,) * len(axes))

@@ -74,7 +74,9 @@ _system = Operation("system", _results, _compute)
 @_system.derivative
 def _(primals: Sequence[jax.Array], tangents: Sequence[Any], *, wants: tuple[str, ...]) -> Any:
     a, da, db = primals[0], tangents[0], tangents[1] if tangents[1:] else None
-    needs = ["factor"] * ("solution" in wants) + ["coinverse"] * ("logdet" in wants and da is not None)
+    needs = ["factor"] * ("solution" in wants) + ["coinverse"] * (
+        "logdet" in wants and da is not None
+    )
     results = system(*primals, wants=tuple(dict.fromkeys([*wants, *needs])))
     if da is not None:
         da = alike(da, next((results[n] for n in (*needs, *wants) if results[n].ndim == a.ndim), a))

@@ -41,9 +41,7 @@ _substitute = Operation(
 
 
 @_substitute.derivative
-def _(
-    primals: Sequence[jax.Array], tangents: Sequence[Any], *, adjoints: Any, **bound: Any
-) -> Any:
+def _(primals: Sequence[jax.Array], tangents: Sequence[Any], *, adjoints: Any, **bound: Any) -> Any:
     (t, x), (dt, dx) = primals, tangents
     if dt is None:
         return [[substitute(t, y, adjoints=adjoints, **bound)] for y in (x, dx)]

@@ -44,7 +44,9 @@ class NativeKernels:
             input_output_aliases={len(views): 0},
         )
         arrays = (view.buffer.array for view in views)
-        target.array, *rest = call(jnp.array(windows, jnp.int32), *arrays, peers=np.int64(self.peers), **attributes)
+        target.array, *rest = call(
+            jnp.array(windows, jnp.int32), *arrays, peers=np.int64(self.peers), **attributes
+        )
         return rest
 
     def gemm(self, alpha: float, a: View, b: View, c: View, *, beta: float = 1) -> None:
