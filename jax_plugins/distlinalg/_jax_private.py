@@ -2,6 +2,6 @@
 
 # jax.numpy.linalg returns these named tuples but does not export them. With types of our own,
 # lax.cond could not choose between our result and JAX's.
-from jax._src.numpy.linalg import SlogdetResult
+from jax._src.numpy.linalg import EighResult, QRResult, SlogdetResult, SVDResult
 
-__all__ = ["SlogdetResult"]
+__all__ = ["EighResult", "QRResult", "SVDResult", "SlogdetResult"]

@@ -40,6 +40,7 @@ class Problem:
     batch_axes: tuple[Axes, ...]  # the axes known to shard each batch dimension
     matrix_axes: tuple[Axes, Axes] = ((), ())  # and the first operand's rows and columns
     open_axes: Axes = ()  # Auto axes that may shard either
+    whole_panels: bool = False  # whether every rank holds a tile column at full height
 
     @property
     def largest(self) -> Shape:
@@ -64,7 +65,21 @@ class Plan:
 
     def layout(self, shape: Shape) -> Layout:
         """How a matrix of this shape enters or leaves."""
-        return Layout.blocks(shape, (1, 1) if self.narrow(shape) else self.parts)
+        return Layout.blocks(shape, self._split(shape)[1])
+
+    def axes(self, shape: Shape) -> tuple[Axes, Axes]:
+        """The mesh axes of that layout."""
+        return self._split(shape)[0]
+
+    def _split(self, shape: Shape) -> tuple[tuple[Axes, Axes], tuple[int, int]]:
+        (m, n), ranks = shape, self.grid.size
+        if self.narrow(shape):
+            return ((), ()), (1, 1)
+        if m >= ranks * n:
+            return (self.grid.axes, ()), (ranks, 1)
+        if n >= ranks * m:
+            return ((), self.grid.axes), (1, ranks)
+        return self.matrix_axes, self.parts
 
 
 def spread_batch(
@@ -86,10 +101,13 @@ def spread_batch(
     return next(p for p in placements if p is not None)
 
 
-def _block_size(order: int, grid: Grid, platform: str) -> int:
-    longest = max(grid.rows, grid.cols)
+def _block_size(problem: Problem, grid: Grid, platform: str) -> int:
+    order, longest = min(problem.largest), max(grid.rows, grid.cols)
     wanted = NATIVE_BLOCK_SIZES.get(platform, _OTHER_BLOCK_SIZE)
     wanted = max(_SMALLEST_BLOCK, min(wanted, order // (_TILES_PER_RANK * longest)))
+    if problem.whole_panels:  # one should be a quarter of a shard at most
+        least = 8 if max(problem.largest) <= 4 * SMALL_ORDER else 1
+        wanted = min(wanted, max(least, order // (4 * grid.size)))
     # Equal tiles, as many on each rank, need the least padding.
     block = ceil_div(order, longest * ceil_div(order, longest * wanted))
     alignment = 64 if block > 512 else 16 if block > _SMALLEST_BLOCK else 1
@@ -147,6 +165,6 @@ def choose(problem: Problem, machine: Machine, options: Options) -> Plan:
     engine, reason = _distributed_engine(machine, options, grid.size)
     block = options.block_size
     if isinstance(block, str):
-        block = _block_size(order, grid, machine.platform)
+        block = _block_size(problem, grid, machine.platform)
     largest = math.prod(problem.largest)
     return Plan(engine, reason, batch_axes, (rows, cols), parts, grid, min(block, order), largest)

@@ -39,6 +39,10 @@ class Backend {
   virtual void Trsm(Side side, double alpha, Triangle t, Matrix b) = 0;
   // a = l l^H, on the lower triangle
   virtual void Potrf(Matrix a, int32_t* info) = 0;
+  // Eigenvalues first, ..., first + count - 1 of the lower triangle, which is destroyed, and their
+  // vectors unless `vectors` is empty.
+  virtual void Heevx(Matrix a, int64_t first, int64_t count, void* values, Matrix vectors,
+                     int32_t* info) = 0;
 
   // Potrf, then b = a^-1 b, for each of `count` consecutive systems. `b` may be empty.
   virtual void Posv(int64_t count, Matrix a, Matrix b, int32_t* info) {

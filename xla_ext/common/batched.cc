@@ -18,4 +18,34 @@ void BatchedPosv(Backend& backend, ffi::AnyBuffer a, ffi::AnyBuffer b,
   backend.LogDeterminant(count, l, logdet->untyped_data(), info->typed_data());
 }
 
+void BatchedHegvx(Backend& backend, ffi::AnyBuffer a, ffi::AnyBuffer u,
+                  ffi::Result<ffi::AnyBuffer> scratch, ffi::Result<ffi::AnyBuffer> values,
+                  ffi::Result<ffi::AnyBuffer> vectors, ffi::ResultBuffer<ffi::S32> info,
+                  int64_t first) {
+  const Matrix c = Overwrite(backend, a, scratch), l = Matrix::Of(u), x = Matrix::Of(*vectors);
+  const int64_t batch = BatchSize(a), n = c.rows;
+  if (batch == 0) return;
+  const int64_t count = values->element_count() / batch;
+  Require(c.cols == n && first >= 0 && count > 0 && first + count <= n,
+          "hegvx needs square matrices, and a range within their order");
+  Require(l.type == c.type && BatchSize(u) == batch && l.rows == n && (l.empty() || l.cols == n),
+          "the factors of hegvx do not fit its matrices");
+  Require(x.type == c.type && BatchSize(*vectors) == batch && x.rows == n &&
+              (x.empty() || x.cols == count) && TypeOf(*values) == RealOf(c.type) &&
+              static_cast<int64_t>(info->element_count()) == batch,
+          "the results of hegvx do not fit its matrices");
+  for (int64_t i = 0; i < batch; ++i) {
+    auto divide = [&](Side side, bool adjoint, const Matrix& target) {
+      if (l.empty() || target.empty()) return;
+      backend.Trsm(side, 1, {{l.Member(i), adjoint}, /*lower=*/true, /*unit=*/false},
+                   target.Member(i));
+    };
+    divide(Side::kLeft, false, c);
+    divide(Side::kRight, true, c);
+    char* w = static_cast<char*>(values->untyped_data()) + i * count * SizeOf(RealOf(c.type));
+    backend.Heevx(c.Member(i), first, count, w, x.Member(i), info->typed_data() + i);
+    divide(Side::kLeft, true, x);
+  }
+}
+
 }  // namespace distlinalg

@@ -13,6 +13,14 @@ void BatchedPosv(Backend& backend, ffi::AnyBuffer a, ffi::AnyBuffer b,
                  ffi::Result<ffi::AnyBuffer> factor, ffi::Result<ffi::AnyBuffer> solution,
                  ffi::Result<ffi::AnyBuffer> logdet, ffi::ResultBuffer<ffi::S32> info);
 
+// Eigenvalues from number `first` on, as many as `values` (..., k) holds, of a x = w x, or of
+// a x = w u^H u x unless u (..., 0, n) is empty. All of a is read, and must be finite. The rows of
+// `vectors` (..., k or 0, n) become the x^H.
+void BatchedHegvx(Backend& backend, ffi::AnyBuffer a, ffi::AnyBuffer u,
+                  ffi::Result<ffi::AnyBuffer> scratch, ffi::Result<ffi::AnyBuffer> values,
+                  ffi::Result<ffi::AnyBuffer> vectors, ffi::ResultBuffer<ffi::S32> info,
+                  int64_t first);
+
 }  // namespace distlinalg
 
 #endif  // XLA_EXT_COMMON_BATCHED_H_

@@ -72,8 +72,18 @@ nb::dict BatchedTargets() {
   XLA_FFI_DEFINE_HANDLER(
       posv, OnBackend(BatchedPosv),
       Bind().Arg<Any>().Arg<Any>().Ret<Any>().Ret<Any>().Ret<Any>().Ret<ffi::Buffer<ffi::S32>>());
+  XLA_FFI_DEFINE_HANDLER(hegvx, OnBackend(BatchedHegvx),
+                         Bind()
+                             .Arg<Any>()
+                             .Arg<Any>()
+                             .Ret<Any>()
+                             .Ret<Any>()
+                             .Ret<Any>()
+                             .Ret<ffi::Buffer<ffi::S32>>()
+                             .Attr<int64_t>("first"));
   nb::dict targets;
   targets["distlinalg_batched_posv_v1"] = Capsule(posv);
+  targets["distlinalg_batched_hegvx_v1"] = Capsule(hegvx);
   return targets;
 }
 

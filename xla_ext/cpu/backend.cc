@@ -3,6 +3,7 @@
 #include <climits>
 #include <cmath>
 #include <cstring>
+#include <vector>
 
 #include "xla_ext/cpu/lapack.h"
 #include "xla_ext/cpu/threads.h"
@@ -58,6 +59,13 @@ class CpuBackend : public Backend {
   }
 
   void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) override {
+    // OpenBLAS's gemm would pack the whole matrix to multiply one vector.
+    if (c.rows == 1 && !a.adjoint && !(b.adjoint && IsComplex(c.type))) {
+      const Matrix& m = b.stored;
+      return lapack_.gemv[c.type](b.adjoint ? "N" : "T", Int(m.rows), Int(m.cols),
+                                  Scalar(c.type, alpha).get(), m.data, Int(m.ld), a.stored.data,
+                                  Int(a.stored.ld), Scalar(c.type, beta).get(), c.data, Int(c.ld));
+    }
     lapack_.gemm[c.type](Op(a), Op(b), Int(c.rows), Int(c.cols), Int(a.cols()),
                          Scalar(c.type, alpha).get(), a.stored.data, Int(a.stored.ld),
                          b.stored.data, Int(b.stored.ld), Scalar(c.type, beta).get(), c.data,
@@ -78,6 +86,30 @@ class CpuBackend : public Backend {
 
   void Potrf(Matrix a, int32_t* info) override {
     lapack_.potrf[a.type]("L", Int(a.rows), a.data, Int(a.ld), info);
+  }
+
+  void Heevx(Matrix a, int64_t first, int64_t count, void* values, Matrix vectors,
+             int32_t* info) override {
+    // The sizes of LAPACK's documentation, for a block size of 64. `all` is needed in full.
+    const int64_t n = a.rows, work_size = 70 * n, real_size = 24 * n, int_size = 10 * n;
+    std::vector<std::complex<double>> work(work_size);
+    std::vector<double> reals(real_size), all(n);
+    std::vector<int> ints(int_size), support(2 * n);
+    const Scalar zero(a.type, 0);
+    int found;
+    auto call = [&](auto routine, auto... real_workspace) {
+      routine(vectors.empty() ? "N" : "V", "I", "L", Int(n), a.data, Int(a.ld), zero.get(),
+              zero.get(), Int(first + 1), Int(first + count), zero.get(), &found, all.data(),
+              vectors.data, Int(vectors.ld), support.data(), work.data(), Int(work_size),
+              real_workspace..., ints.data(), Int(int_size), info);
+    };
+    if (IsComplex(a.type)) {
+      call(reinterpret_cast<Lapack::Heevr>(lapack_.heevr[a.type]), reals.data(), Int(real_size));
+    } else {
+      call(reinterpret_cast<Lapack::Syevr>(lapack_.heevr[a.type]));
+    }
+    std::memcpy(values, all.data(), count * SizeOf(RealOf(a.type)));
+    if (*info == 0 && found != count) *info = 1;
   }
 
   void LogDeterminant(int64_t count, Matrix l, void* logdet, int32_t* info) override {

@@ -13,14 +13,22 @@ struct Lapack {
   using In = const void*;
 
   using Gemm = void (*)(Flag, Flag, Size, Size, Size, In, In, Size, In, Size, In, void*, Size);
+  using Gemv = void (*)(Flag, Size, Size, In, In, Size, In, Size, In, void*, Size);
   using Herk = void (*)(Flag, Flag, Size, Size, In, In, Size, In, void*, Size);
   using Trsm = void (*)(Flag, Flag, Flag, Flag, Size, Size, In, In, Size, void*, Size);
   using Potrf = void (*)(Flag, Size, void*, Size, int*);
+  using Syevr = void (*)(Flag, Flag, Flag, Size, void*, Size, In, In, Size, Size, In, int*, void*,
+                         void*, Size, int*, void*, Size, int*, Size, int*);
+  using Heevr = void (*)(Flag, Flag, Flag, Size, void*, Size, In, In, Size, Size, In, int*, void*,
+                         void*, Size, int*, void*, Size, void*, Size, int*, Size, int*);
 
   PerType<Gemm> gemm = Symbols<Gemm>("blas", "{}gemm", kLowerCase);
+  PerType<Gemv> gemv = Symbols<Gemv>("blas", "{}gemv", kLowerCase);
   PerType<Herk> herk = Symbols<Herk>("blas", "{}", {"ssyrk", "dsyrk", "cherk", "zherk"});
   PerType<Trsm> trsm = Symbols<Trsm>("blas", "{}trsm", kLowerCase);
   PerType<Potrf> potrf = Symbols<Potrf>("lapack", "{}potrf", kLowerCase);
+  // A Syevr for real types, and a Heevr for complex ones.
+  PerType<void*> heevr = Symbols<void*>("lapack", "{}evr", {"ssy", "dsy", "che", "zhe"});
 
   // Null unless the library is OpenBLAS.
   int (*get_threads)() = Symbol<int (*)()>("openblas", "openblas_get_num_threads");

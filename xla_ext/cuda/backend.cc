@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <exception>
 #include <utility>
 #include <vector>
 
@@ -77,12 +78,19 @@ class CudaBackend : public Backend {
 
   void ForEach(int64_t count, const std::function<void(int64_t)>& task) override {
     for (const Lane& lane : handles_->side) lane.WaitFor(handles_->main);
-    for (int64_t i = 0; i < count; ++i) {
-      blas_ = handles_->side[i % handles_->side.size()].blas;
-      task(i);
+    // Even after a failure, XLA's stream must wait for what is queued on its buffers.
+    std::exception_ptr trouble;
+    try {
+      for (int64_t i = 0; i < count; ++i) {
+        blas_ = handles_->side[i % handles_->side.size()].blas;
+        task(i);
+      }
+    } catch (...) {
+      trouble = std::current_exception();
     }
     blas_ = handles_->main.blas;
     for (const Lane& lane : handles_->side) handles_->main.WaitFor(lane);
+    if (trouble) std::rethrow_exception(trouble);
   }
 
   void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) override {
@@ -127,6 +135,31 @@ class CudaBackend : public Backend {
     DISTLINALG_CALL(Cusolver, cusolverDnXpotrf, handles_->solver, handles_->params,
                     CUBLAS_FILL_MODE_LOWER, a.rows, type, a.data, a.ld, type,
                     Workspace(device_bytes), device_bytes, host.data(), host_bytes, info);
+    if (host_bytes > 0) stream_.Wait();
+  }
+
+  void Heevx(Matrix a, int64_t first, int64_t count, void* values, Matrix vectors,
+             int32_t* info) override {
+    const cudaDataType type = DataType(a.type), real = DataType(RealOf(a.type));
+    const auto job = vectors.empty() ? CUSOLVER_EIG_MODE_NOVECTOR : CUSOLVER_EIG_MODE_VECTOR;
+    double unused_bound = 0;
+    int64_t found;
+    auto call = [&](auto routine, void* all, auto... rest) {
+      Check(routine(handles_->solver, handles_->params, job, CUSOLVER_EIG_RANGE_I,
+                    CUBLAS_FILL_MODE_LOWER, a.rows, type, a.data, a.ld, &unused_bound,
+                    &unused_bound, first + 1, first + count, &found, real, all, type, rest...),
+            "cusolverDnXsyevdx");
+    };
+    size_t device_bytes, host_bytes;
+    call(Loaded<Cusolver>().cusolverDnXsyevdx_bufferSize, values, &device_bytes, &host_bytes);
+    // It writes up to n eigenvalues, so they go behind the workspace.
+    device_bytes += -device_bytes % sizeof(double);
+    char* workspace = static_cast<char*>(Workspace(device_bytes + a.rows * sizeof(double)));
+    std::vector<char> host(host_bytes);
+    call(Loaded<Cusolver>().cusolverDnXsyevdx, workspace + device_bytes, workspace, device_bytes,
+         host.data(), host_bytes, info);
+    Copy(values, workspace + device_bytes, count * SizeOf(RealOf(a.type)));
+    if (!vectors.empty()) Copy(vectors.data, a.data, vectors.bytes());
     if (host_bytes > 0) stream_.Wait();
   }
 

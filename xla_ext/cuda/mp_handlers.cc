@@ -53,6 +53,83 @@ void Potrs(MpCall& call, const ffi::Dictionary& attributes, Any factor, Any side
       });
 }
 
+// A result that the routine may fill in part only.
+void* Cleared(MpCall& call, Output& result, size_t bytes) {
+  Require(result->size_bytes() >= bytes, "a result holds ", result->size_bytes(), " bytes, not ",
+          bytes);
+  call.stream().Fill(result->untyped_data(), 0, result->size_bytes());
+  return result->untyped_data();
+}
+
+// LAPACK's getrf on the m x n transpose of a. The 64-bit pivots are dealt out as its rows are, with
+// room for one more tile.
+void Getrf(MpCall& call, const ffi::Dictionary& attributes, Any buffer, Output result,
+           Output pivots) {
+  const auto m = Attribute<int64_t>(attributes, "m"), n = Attribute<int64_t>(attributes, "n");
+  const Matrix a = Overwrite(call.stream(), buffer, result);
+  const auto desc = call.Describe(a, m, n);
+  const auto type = DataType(a.type);
+  const int64_t slots = a.rows + Attribute<int64_t>(attributes, "block");
+  auto* ipiv = static_cast<int64_t*>(Cleared(call, pivots, slots * sizeof(int64_t)));
+  call.Run(
+      "cusolverMpGetrf",
+      [&](Workspace& w) {
+        return Mp().cusolverMpGetrf_bufferSize(call.handle(), m, n, a.data, 1, 1, desc, ipiv, type,
+                                               &w.device_bytes, &w.host_bytes);
+      },
+      [&](const Workspace& w) {
+        return Mp().cusolverMpGetrf(call.handle(), m, n, a.data, 1, 1, desc, ipiv, type, w.device,
+                                    w.device_bytes, w.host, w.host_bytes, call.info());
+      });
+}
+
+// LAPACK's geqrf on the m x n transpose of a. The scalars are dealt out as its columns are.
+void Geqrf(MpCall& call, const ffi::Dictionary& attributes, Any buffer, Output result,
+           Output scalars) {
+  const auto m = Attribute<int64_t>(attributes, "m"), n = Attribute<int64_t>(attributes, "n");
+  const Matrix a = Overwrite(call.stream(), buffer, result);
+  const auto desc = call.Describe(a, m, n);
+  const auto type = DataType(a.type);
+  void* tau = Cleared(call, scalars, a.cols * SizeOf(a.type));
+  call.Run(
+      "cusolverMpGeqrf",
+      [&](Workspace& w) {
+        return Mp().cusolverMpGeqrf_bufferSize(call.handle(), m, n, a.data, 1, 1, desc, type,
+                                               &w.device_bytes, &w.host_bytes);
+      },
+      [&](const Workspace& w) {
+        return Mp().cusolverMpGeqrf(call.handle(), m, n, a.data, 1, 1, desc, tau, type, w.device,
+                                    w.device_bytes, w.host, w.host_bytes, call.info());
+      });
+}
+
+// All eigenvalues of the Hermitian n x n matrix a, which is destroyed. The rows of `vectors`
+// become the eigenvectors' conjugates, unless it is empty.
+void Syevd(MpCall& call, const ffi::Dictionary& attributes, Any buffer, Output scratch,
+           Output values, Output vectors) {
+  const auto n = Attribute<int64_t>(attributes, "n");
+  const Matrix a = Overwrite(call.stream(), buffer, scratch);
+  const auto desc = call.Describe(a, n, n);
+  const auto type = DataType(a.type);
+  const bool wanted = vectors->element_count() > 0;
+  char job[] = {wanted ? 'V' : 'N', 0};
+  void* d = Cleared(call, values, n * SizeOf(RealOf(a.type)));
+  void* q = wanted ? Cleared(call, vectors, a.bytes()) : nullptr;
+  const auto q_desc = call.Describe(a, n, n);
+  call.Run(
+      "cusolverMpSyevd",
+      [&](Workspace& w) {
+        return Mp().cusolverMpSyevd_bufferSize(call.handle(), job, kLower, n, a.data, 1, 1, desc, d,
+                                               q, 1, 1, q_desc, type, &w.device_bytes,
+                                               &w.host_bytes);
+      },
+      [&](const Workspace& w) {
+        return Mp().cusolverMpSyevd(call.handle(), job, kLower, n, a.data, 1, 1, desc, d, q, 1, 1,
+                                    q_desc, type, w.device, w.device_bytes, w.host, w.host_bytes,
+                                    call.info());
+      });
+}
+
 // Every target takes the position first, and gives the rank's info first.
 auto Bind() {
   return ffi::Ffi::Bind()
@@ -83,6 +160,9 @@ nb::dict MpTargets() {
   XLA_FFI_DEFINE_HANDLER(prepare, Prepare, ffi::Ffi::BindPrepare().Ctx<ffi::Context>().Attrs());
   XLA_FFI_DEFINE_HANDLER(potrf, OnGrid(Potrf), Bind().Arg<Any>().Ret<Any>());
   XLA_FFI_DEFINE_HANDLER(potrs, OnGrid(Potrs), Bind().Arg<Any>().Arg<Any>().Ret<Any>());
+  XLA_FFI_DEFINE_HANDLER(getrf, OnGrid(Getrf), Bind().Arg<Any>().Ret<Any>().Ret<Any>());
+  XLA_FFI_DEFINE_HANDLER(geqrf, OnGrid(Geqrf), Bind().Arg<Any>().Ret<Any>().Ret<Any>());
+  XLA_FFI_DEFINE_HANDLER(syevd, OnGrid(Syevd), Bind().Arg<Any>().Ret<Any>().Ret<Any>().Ret<Any>());
   nb::dict targets;
   auto add = [&](const char* name, XLA_FFI_Handler* execute) {
     nb::dict stages;
@@ -92,6 +172,9 @@ nb::dict MpTargets() {
   };
   add("distlinalg_mp_potrf_v1", potrf);
   add("distlinalg_mp_potrs_v1", potrs);
+  add("distlinalg_mp_getrf_v1", getrf);
+  add("distlinalg_mp_geqrf_v1", geqrf);
+  add("distlinalg_mp_syevd_v1", syevd);
   return targets;
 }
 

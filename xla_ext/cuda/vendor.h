@@ -78,6 +78,8 @@ struct Cusolver {
   DISTLINALG_IMPORT("cusolver", cusolverDnSetStream);
   DISTLINALG_IMPORT("cusolver", cusolverDnXpotrf);
   DISTLINALG_IMPORT("cusolver", cusolverDnXpotrf_bufferSize);
+  DISTLINALG_IMPORT("cusolver", cusolverDnXsyevdx);
+  DISTLINALG_IMPORT("cusolver", cusolverDnXsyevdx_bufferSize);
   PerType<PotrfBatched> potrf_batched =
       Symbols<PotrfBatched>("cusolver", "cusolverDn{}potrfBatched", kUpperCase);
 };
@@ -94,10 +96,16 @@ struct CusolverMp {
   DISTLINALG_IMPORT("cusolvermp", cusolverMpCreateDeviceGrid);
   DISTLINALG_IMPORT("cusolvermp", cusolverMpCreateMatrixDesc);
   DISTLINALG_IMPORT("cusolvermp", cusolverMpDestroyMatrixDesc);
+  DISTLINALG_IMPORT("cusolvermp", cusolverMpGeqrf);
+  DISTLINALG_IMPORT("cusolvermp", cusolverMpGeqrf_bufferSize);
+  DISTLINALG_IMPORT("cusolvermp", cusolverMpGetrf);
+  DISTLINALG_IMPORT("cusolvermp", cusolverMpGetrf_bufferSize);
   DISTLINALG_IMPORT("cusolvermp", cusolverMpPotrf);
   DISTLINALG_IMPORT("cusolvermp", cusolverMpPotrf_bufferSize);
   DISTLINALG_IMPORT("cusolvermp", cusolverMpPotrs);
   DISTLINALG_IMPORT("cusolvermp", cusolverMpPotrs_bufferSize);
+  DISTLINALG_IMPORT("cusolvermp", cusolverMpSyevd);
+  DISTLINALG_IMPORT("cusolvermp", cusolverMpSyevd_bufferSize);
 };
 
 inline cudaDataType DataType(Type type) {

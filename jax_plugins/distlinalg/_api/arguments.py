@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import numbers
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -9,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+
+from .. import _primitives
 
 _DTYPES = ("float32", "float64", "complex64", "complex128")
 
@@ -18,7 +21,9 @@ def compiled[F: Callable[..., Any]](*arrays: str) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         static = [name for name in inspect.signature(function).parameters if name not in arrays]
-        jitted = jax.jit(function, static_argnames=static, inline=jax.Inline.JAX_EARLY)
+        jitted = jax.jit(
+            _primitives.plain_numpy()(function), static_argnames=static, inline=jax.Inline.JAX_EARLY
+        )
         return cast(F, functools.wraps(function)(lambda *a, **k: jitted(*a, **k)))
 
     return decorate
@@ -35,7 +40,21 @@ def promote(function: str, *arguments: ArrayLike) -> list[jax.Array]:
             f"{function} does not support {dtype.name}. Convert the arguments with astype to "
             f"one of: {', '.join(_DTYPES)}."
         )
-    return [jax.lax.convert_element_type(x, dtype) for x in arrays]
+    return [_settled(jax.lax.convert_element_type(x, dtype)) for x in arrays]
+
+
+def _settled(x: jax.Array) -> jax.Array:
+    """x, with any sum that its sharding leaves pending ("unreduced") done."""
+    sharding = jax.typeof(x).sharding
+    if not (sharding.spec.unreduced or sharding.spec.reduced):
+        return x
+    with jax.sharding.use_abstract_mesh(sharding.mesh):
+        return jax.sharding.reshard(x, sharding.spec.update(unreduced=set(), reduced=set()))
+
+
+def require_matrix(function: str, a: jax.Array) -> None:
+    if a.ndim < 2:
+        raise ValueError(f"{function} needs a matrix of shape (..., m, n), but got {a.shape}.")
 
 
 def require_square(function: str, name: str, a: jax.Array) -> None:
@@ -60,6 +79,25 @@ def align(function: str, *arrays: jax.Array) -> list[jax.Array]:
     return [jnp.expand_dims(x, range(rank + 2 - x.ndim)) for x in arrays]
 
 
+def holds_vectors(a: jax.Array, b: jax.Array) -> bool:
+    """jax.scipy.linalg takes a b with one dimension fewer than the matrix for a batch of vectors."""
+    paired = a.ndim == b.ndim + 1 and b.ndim > 0 and b.shape[-1] == a.shape[-1]
+    sizes = zip(a.shape[:-2], b.shape, strict=False)
+    return b.ndim == 1 or (paired and all(1 in (m, n) or m == n for m, n in sizes))
+
+
+def require_range(function: str, subset: Any, size: int) -> tuple[int, int]:
+    if subset is None:
+        return 0, size
+    integers = np.shape(subset) == (2,) and all(isinstance(i, numbers.Integral) for i in subset)
+    if not (integers and 0 <= subset[0] < subset[1] <= size):
+        raise ValueError(
+            f"{function} needs subset_by_index=(lo, hi), integers with 0 <= lo < hi <= {size}, "
+            f"but got {subset}. The range is half-open."
+        )
+    return int(subset[0]), int(subset[1])
+
+
 def as_system(
     function: str, a: jax.Array, b: jax.Array, *, vectors: bool
 ) -> tuple[list[jax.Array], Callable[[jax.Array], jax.Array]]:
@@ -72,4 +110,6 @@ def as_system(
             f"{function} needs b of shape ({n},) or (..., {n}, k) for a matrix of shape "
             f"{a.shape}, but got {b.shape}. For a batch of vectors, pass b[..., None]."
         )
-    return align(function, a, columns), lambda x: x.squeeze(-1) if vectors else x
+    return align(
+        function, a, columns
+    ), lambda x: _primitives.alike(x.squeeze(-1), b) if vectors else x

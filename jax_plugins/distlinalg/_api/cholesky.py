@@ -6,7 +6,7 @@ import jax
 from jax.typing import ArrayLike
 
 from .. import _primitives
-from .arguments import as_system, compiled, promote, require_choice, require_square
+from .arguments import as_system, compiled, holds_vectors, promote, require_choice, require_square
 
 
 @compiled("a")
@@ -114,10 +114,7 @@ def _substitute(
     conjugate: bool = False,
 ) -> jax.Array:
     t, b = promote(function, t, b)
-    # jax.scipy.linalg takes a b with one dimension fewer than the matrix for a batch of vectors.
-    paired = t.ndim == b.ndim + 1 and b.ndim > 0 and b.shape[-1] == t.shape[-1]
-    paired &= all(1 in (m, n) or m == n for m, n in zip(t.shape[:-2], b.shape, strict=False))
-    (t, b), restore = as_system(function, t, b, vectors=b.ndim == 1 or paired)
+    (t, b), restore = as_system(function, t, b, vectors=holds_vectors(t, b))
     b = b.conj() if conjugate else b
     x = _primitives.substitute(t, b, lower=lower, adjoints=adjoints, unit=unit)
     return restore(x.conj() if conjugate else x)

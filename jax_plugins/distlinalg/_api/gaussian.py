@@ -51,8 +51,8 @@ def _inner(a: jax.Array, b: jax.Array) -> jax.Array:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _energy(options: _options.Options, cov: jax.Array, r: jax.Array) -> jax.Array:
     """r^H K^-1 r + log det K"""
-    with _options.exactly(options):
-        results = _primitives.system(cov, r, wants=("solution", "logdet"))
+    with _primitives.under(options):
+        results = _primitives.system(cov, r, kind="pos", wants=("solution", "logdet"))
     return _inner(results["solution"], r) + results["logdet"]
 
 
@@ -62,8 +62,10 @@ def _(options: _options.Options, primals: Any, tangents: Any) -> Any:
     # the rules of the solution and the determinant would take a second solve, and keep the factor.
     (cov, r), (dcov, dr) = primals, tangents
     varies = not isinstance(dcov, SymbolicZero)
-    with _options.exactly(options):
-        results = _primitives.system(cov, r, wants=("solution", "logdet") + ("coinverse",) * varies)
+    with _primitives.under(options):
+        results = _primitives.system(
+            cov, r, kind="pos", wants=("solution", "logdet") + ("coinverse",) * varies
+        )
         alpha = results["solution"]
         slopes = [] if isinstance(dr, SymbolicZero) else [2 * _inner(alpha, dr)]
         if varies:

@@ -26,7 +26,7 @@ def make_mesh(
       shape: by default, as near to square as the number of devices allows.
       devices: by default, all devices of all processes.
     """
-    devices = jax.devices() if devices is None else list(devices)
+    devices = jax.devices() if devices is None else list(np.ravel(np.array(devices)))
     if not devices:
         raise ValueError("make_mesh needs at least one device.")
     shape = near_square(len(devices)) if shape is None else shape
@@ -66,6 +66,8 @@ def shard(array: Any, mesh: Mesh, spec: PartitionSpec | None = None) -> jax.Arra
     """
     if not isinstance(mesh, Mesh):
         raise TypeError(f"shard needs a jax.sharding.Mesh, such as make_mesh(), but got {mesh!r}.")
+    if not isinstance(spec, PartitionSpec | None):
+        raise TypeError(f"shard needs a jax.sharding.PartitionSpec as spec, but got {spec!r}.")
     array = array if hasattr(array, "shape") else np.asarray(array)
     sharding = NamedSharding(mesh, _default_spec(array.shape, mesh) if spec is None else spec)
     held = math.prod(sharding.shard_shape(array.shape)) * array.dtype.itemsize

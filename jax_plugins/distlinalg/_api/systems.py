@@ -1,4 +1,4 @@
-"""Square systems, inverses and determinants."""
+"""Square systems, inverses, determinants and LU factors."""
 
 from typing import Any
 
@@ -7,16 +7,23 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from .. import _jax_private, _primitives
-from .arguments import as_system, compiled, promote, require_choice, require_square
+from .arguments import (
+    align,
+    as_system,
+    compiled,
+    holds_vectors,
+    promote,
+    require_choice,
+    require_matrix,
+    require_square,
+)
 
 
-def _require_positive(function: str, assume_a: str) -> None:
+def _system(function: str, a: ArrayLike, assume_a: str, *wants: str) -> list[jax.Array]:
     require_choice(function, "assume_a", assume_a, ("gen", "pos"))
-    if assume_a == "gen":
-        raise NotImplementedError(
-            f'{function} has no distributed LU factorization. Pass assume_a="pos" for a '
-            f"positive-definite matrix, or use jax.numpy.linalg.{function}."
-        )
+    (a,) = promote(function, a)
+    require_square(function, "a matrix", a)
+    return list(_primitives.system(a, kind=assume_a, wants=wants).values())
 
 
 @compiled("a", "b")
@@ -26,16 +33,18 @@ def solve(a: ArrayLike, b: ArrayLike, *, assume_a: str = "gen", with_info: bool 
     Args:
       a: shape (..., n, n).
       b: shape (n,) or (..., n, k). Batch dimensions broadcast.
-      assume_a: "pos" for a Hermitian positive-definite matrix, of which both triangles are given.
-      with_info: return `(x, info)`, with an `info` as `cholesky` gives for each matrix of `a`.
+      assume_a: "gen" for LU with partial pivoting, or "pos" for Cholesky on a Hermitian
+        positive-definite matrix, of which both triangles are given.
+      with_info: return `(x, info)`, with an `info` for each matrix of `a`, as `lu_factor` or
+        `cholesky` gives it.
 
     Returns:
       x, sharded like `b`. It is all NaN if the factorization fails.
     """
-    _require_positive("solve", assume_a)
+    require_choice("solve", "assume_a", assume_a, ("gen", "pos"))
     a, b = promote("solve", a, b)
     operands, restore = as_system("solve", a, b, vectors=b.ndim == 1)
-    results = _primitives.system(*operands, wants=("solution", "info"))
+    results = _primitives.system(*operands, kind=assume_a, wants=("solution", "info"))
     x = restore(results["solution"])
     return (x, results["info"].reshape(a.shape[:-2])) if with_info else x
 
@@ -43,10 +52,7 @@ def solve(a: ArrayLike, b: ArrayLike, *, assume_a: str = "gen", with_info: bool 
 @compiled("a")
 def inv(a: ArrayLike, *, assume_a: str = "gen") -> jax.Array:
     """The inverse, sharded like `a`, as `jnp.linalg.inv`. See `solve` for `assume_a`."""
-    _require_positive("inv", assume_a)
-    (a,) = promote("inv", a)
-    require_square("inv", "a matrix", a)
-    return _primitives.system(a, wants=("inverse",))["inverse"]
+    return _system("inv", a, assume_a, "inverse")[0]
 
 
 @compiled("a")
@@ -55,10 +61,64 @@ def slogdet(a: ArrayLike, *, method: str | None = None, assume_a: str = "gen") -
 
     See `solve` for `assume_a`, which alone selects the factorization: `method` is only checked.
     """
-    _require_positive("slogdet", assume_a)
     require_choice("slogdet", "method", method, (None, "lu", "qr"))
-    (a,) = promote("slogdet", a)
-    require_square("slogdet", "a matrix", a)
-    logdet = _primitives.system(a, wants=("logdet",))["logdet"]
-    sign = jnp.where(jnp.isnan(logdet), jnp.nan, 1).astype(a.dtype)
-    return _jax_private.SlogdetResult(sign, logdet)
+    return _jax_private.SlogdetResult(*_system("slogdet", a, assume_a, "sign", "logdet"))
+
+
+@compiled("a")
+def det(a: ArrayLike, *, assume_a: str = "gen") -> jax.Array:
+    """The determinant, as `jnp.linalg.det`. Its derivative at a singular matrix is NaN."""
+    sign, logdet = _system("det", a, assume_a, "sign", "logdet")
+    return sign * jnp.exp(logdet)
+
+
+@compiled("a")
+def lu_factor(
+    a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True, *, with_info: bool = False
+) -> Any:
+    """The pair `(lu, pivots)` in SciPy's form, as `jax.scipy.linalg.lu_factor`.
+
+    Args:
+      a: shape (..., m, n).
+      overwrite_a, check_finite: ignored.
+      with_info: return `((lu, pivots), info)`. `info` is 0, or the position, from 1, of the first
+        pivot that is zero or not finite. Factors with a zero pivot are valid; others are all NaN.
+    """
+    (a,) = promote("lu_factor", a)
+    require_matrix("lu_factor", a)
+    lu, pivots, info = _primitives.lu(a)
+    return ((lu, pivots), info) if with_info else (lu, pivots)
+
+
+@compiled("lu_and_piv", "b")
+def lu_solve(
+    lu_and_piv: tuple[jax.Array, ArrayLike],
+    b: ArrayLike,
+    trans: int = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> jax.Array:
+    """Solves op(a) x = b from `lu_factor(a)`, as `jax.scipy.linalg.lu_solve`.
+
+    op(a) is a, its transpose or its adjoint, for `trans` 0, 1 or 2. `b` has shape (n,) or
+    (..., n, k). `overwrite_b` and `check_finite` are ignored.
+    """
+    require_choice("lu_solve", "trans", trans, (0, 1, 2))
+    if not isinstance(lu_and_piv, tuple | list) or len(lu_and_piv) != 2:
+        raise TypeError("lu_solve needs the pair (lu, pivots) that lu_factor returns.")
+    (lu, b), pivots = promote("lu_solve", lu_and_piv[0], b), jnp.asarray(lu_and_piv[1])
+    if pivots.shape != lu.shape[:-1] or not jnp.issubdtype(pivots.dtype, jnp.integer):
+        raise ValueError(
+            f"lu_solve needs integer pivots of shape {lu.shape[:-1]}, as lu_factor returns them, "
+            f"but got {pivots.dtype}{list(pivots.shape)}."
+        )
+    (lu, x), restore = as_system("lu_solve", lu, b, vectors=holds_vectors(lu, b))
+    n, adjoint = lu.shape[-1], trans != 0
+    order = jax.lax.linalg.lu_pivots_to_permutation(pivots.astype(jnp.int32).clip(0, n - 1), n)
+    order = align("lu_solve", order[..., None], lu)[0].squeeze(-1)
+
+    x = (x.conj() if trans == 1 else x) if adjoint else _primitives.permute(x, order)
+    for lower in (not adjoint, adjoint):
+        x = _primitives.substitute(lu, x, lower=lower, adjoints=(adjoint,), unit=lower)
+    x = _primitives.permute(x, order, undo=True) if adjoint else x
+    return restore(x.conj() if trans == 1 else x)

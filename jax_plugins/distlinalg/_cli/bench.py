@@ -109,8 +109,8 @@ def _table(rows: list[Row]) -> str:
 def run(arguments: argparse.Namespace) -> int:
     if unknown := set(arguments.jobs) - set(JOBS):
         sys.exit(f"Unknown job {', '.join(sorted(unknown))}. Valid: {', '.join(JOBS)}.")
-    if arguments.json and not arguments.json.parent.is_dir():
-        sys.exit(f"Cannot write {arguments.json}: there is no folder {arguments.json.parent}.")
+    if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
+        sys.exit(f"Cannot write {arguments.json}: name a file in a folder that exists.")
     jax.config.update("jax_enable_x64", True)
     mesh, speaker = dl.make_mesh(), jax.process_index() == 0
     setting = {

@@ -14,6 +14,9 @@ from .kernels import NativeKernels, PortableKernels
 from .local import LocalEngine
 from .xla import XlaEngine
 
+# The operations in which every rank holds a tile column at its full height.
+WHOLE_PANELS = ("lu", "qr", "eigh", "svd")
+
 
 class Engine[M](Protocol):
     """Operations on matrices of type M, none of them empty. Each returns a list of results.
@@ -29,6 +32,32 @@ class Engine[M](Protocol):
         `wants` names the results: the factor as "upper" or "lower" (the other triangle is
         undefined), "solution" for b, "inverse", "logdet" and "info".
         """
+
+    def lu(self, a: M, b: M | None = None, *, wants: tuple[str, ...]) -> Sequence[Any]:
+        """Gives "lu", "pivots", the rows' "order", and U's "diagonal", NaN if a is not finite.
+
+        For a square matrix, also "solution" for b, "inverse", and its adjoint "coinverse".
+        """
+
+    def qr(self, a: M, *, wants: tuple[str, ...], size: int) -> Sequence[Any]:
+        """Gives "q" with `size` columns and "r", or NumPy's pair "raw" and "tau"."""
+
+    def eigh(
+        self, a: M, b: M | None = None, *, read: str, subset: tuple[int, int], vectors: bool
+    ) -> Sequence[Any]:
+        """Gives the eigenvalues, NaN on failure, the info of b's factorization, and the vectors."""
+
+    def svd(self, a: M, *, wants: tuple[str, ...], size: int) -> Sequence[Any]:
+        """For m >= n, gives "s", NaN on failure, then "u" with `size` columns and "vh".
+
+        Or it gives "s" and the unitary "polar" factor, where "s" only tells of failure.
+        """
+
+    def permute(self, a: M, order: M) -> Sequence[M]:
+        """The rows of a in this order, which is one column."""
+
+    def window(self, a: M, *, corner: tuple[int, int], shape: tuple[int, int]) -> Sequence[M]:
+        """A part of a, with zeros where it reaches outside."""
 
     def substitute(
         self, t: M, b: M, *, lower: bool, adjoints: tuple[bool, ...], unit: bool

@@ -39,7 +39,12 @@ def _sharding_rule(operands: Sequence[Any], results: Sequence[Any], batch: int) 
 
 
 def _lower(
-    ctx: mlir.LoweringRuleContext, *operands: Any, target: str, aliases: int, peers: int, **_: Any
+    ctx: mlir.LoweringRuleContext,
+    *operands: Any,
+    target: str,
+    aliases: int,
+    attributes: Any,
+    **_: Any,
 ) -> Any:
     batch = ctx.avals_in[0].ndim - 2  # type: ignore[attr-defined]
     rule = jax.ffi.ffi_lowering(
@@ -50,21 +55,31 @@ def _lower(
             "sdy.sharding_rule": _sharding_rule(ctx.avals_in, ctx.avals_out, batch),
         },
     )
-    return rule(ctx, *operands, peers=np.int64(peers))
+    return rule(ctx, *operands, **{name: np.int64(value) for name, value in attributes})
 
 
 mlir.register_lowering(_call_p, _lower)
 
 
 def batched_call(
-    routine: str, operands: Sequence[jax.Array], results: Sequence[jax.ShapeDtypeStruct], peers: int
+    routine: str,
+    operands: Sequence[jax.Array],
+    results: Sequence[tuple[tuple[int, ...], Any]],
+    *,
+    overwrites: int,
+    **attributes: int,
 ) -> Sequence[jax.Array]:
-    """Calls a target that overwrites `operands`, and returns them and then its other `results`."""
-    overwritten = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
+    """Calls a target that `overwrites` its first operands.
+
+    Returns those, and then for each problem results of the shapes and types in `results`.
+    """
+    batch = operands[0].shape[:-2]
+    types = [(x.shape, x.dtype) for x in operands[:overwrites]]
+    types += [(batch + shape, dtype) for shape, dtype in results]
     return _call_p.bind(
         *operands,
         target=f"distlinalg_batched_{routine}_v1",
-        results=(*overwritten, *results),
-        aliases=len(operands),
-        peers=peers,
+        results=tuple(jax.ShapeDtypeStruct(*type_) for type_ in types),
+        aliases=overwrites,
+        attributes=tuple(attributes.items()),
     )

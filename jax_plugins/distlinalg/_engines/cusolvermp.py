@@ -4,13 +4,15 @@ It shares the `xla` engine's layout, and inherits the steps that cuSOLVERMp has 
 """
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh
 
-from .._layout import Matrix
+from .._layout import Line, Matrix, redistribute
 from .xla import XlaEngine
 
 
@@ -26,15 +28,18 @@ def device_groups(mesh: AbstractMesh, axes: tuple[str, ...]) -> np.ndarray:
 class CusolverMpEngine(XlaEngine):
     mesh: AbstractMesh
 
-    def _call(self, routine: str, *matrices: Matrix, **sizes: int) -> tuple[Matrix, jax.Array]:
-        """Calls a routine that overwrites its last matrix. Returns that, and this rank's info."""
+    def _call(
+        self, routine: str, *matrices: Matrix, more: Sequence[tuple[Any, Any]] = (), **sizes: int
+    ) -> list[Any]:
+        """Calls a routine that overwrites its last matrix.
+
+        Returns that, this rank's info, and results of the shapes and types in `more`.
+        """
         grid, target = self.plan.grid, matrices[-1]
+        results = [((), jnp.int32), (target.layout.local_shape, target.stored.dtype), *more]
         call = jax.ffi.ffi_call(
             f"distlinalg_mp_{routine}_v1",
-            [
-                jax.ShapeDtypeStruct((), jnp.int32),
-                jax.ShapeDtypeStruct(target.layout.local_shape, target.stored.dtype),
-            ],
+            [jax.ShapeDtypeStruct(*result) for result in results],
             input_output_aliases={len(matrices): 1},
         )
         sizes |= {
@@ -43,18 +48,51 @@ class CusolverMpEngine(XlaEngine):
             "grid_cols": grid.cols,
             "group_size": grid.size,
         }
-        info, result = call(
+        info, result, *rest = call(
             jnp.int32(grid.rank()),
             *(matrix.local for matrix in matrices),
             groups=device_groups(self.mesh, grid.axes).ravel(),
             **{name: np.int64(size) for name, size in sizes.items()},
         )
-        return target.holding(result), info
+        return [target.holding(result), info, *rest]
 
-    def _potrf(self, a: Matrix) -> tuple[Matrix, jax.Array]:
-        return self._call("potrf", a, n=a.shape[0])
+    def potrf(self, a: Matrix) -> tuple[Matrix, jax.Array]:
+        u, info = self._call("potrf", a, n=a.shape[0])
+        return u, info
 
-    def _potrs(self, u: Matrix, b: Matrix) -> Matrix:
+    def potrs(self, u: Matrix, b: Matrix) -> Matrix:
         n, k = b.shape
-        x, _ = self._call("potrs", u, b.H.cyclic(u.layout.rows.block), n=n, k=k)
-        return x.H
+        return self._call("potrs", u, b.H.cyclic(u.layout.rows.block), n=n, k=k)[0].H
+
+    # The library sees a buffer transposed. Given A^H it factors conj(A), whose factors are the
+    # conjugates of A's.
+
+    def getrf(self, a: Matrix) -> tuple[Matrix, jax.Array]:
+        (m, n), ah = a.shape, a.H.cyclic(a.layout.rows.block)
+        rows, cols = ah.lines()
+        words = (cols.local_size + cols.block, 2), jnp.int32  # JAX may have no 64-bit integers
+        factors, _, pivots = self._call("getrf", ah, more=[words], m=m, n=n)
+        return factors.H.to(a.layout), _along_diagonal(a, pivots[:, 0], cols, rows) - 1
+
+    def geqrf(self, a: Matrix) -> tuple[Matrix, jax.Array]:
+        (m, n), ah = a.shape, a.H.cyclic(a.layout.rows.block)
+        rows, cols = ah.lines()
+        scalars = (rows.local_size,), a.stored.dtype
+        reflectors, _, tau = self._call("geqrf", ah, more=[scalars], m=m, n=n)
+        return reflectors.H.to(a.layout), _along_diagonal(a, tau, rows, cols).conj()
+
+    def heevx(self, a: Matrix, lo: int, hi: int, vectors: bool) -> tuple[jax.Array, Matrix | None]:
+        n, dtype = a.shape[0], a.stored.dtype
+        more = [((n,), jnp.finfo(dtype).dtype), (a.layout.local_shape if vectors else (0,), dtype)]
+        _, info, values, vh = self._call("syevd", a, more=more, n=n)
+        values = jnp.where(a.grid.max(info) > 0, jnp.nan, values[lo:hi])
+        if not vectors:
+            return values, None
+        layout = a.grid.cyclic((n, hi - lo), self.plan.block)
+        return values, redistribute(layout, a.holding(vh).H, corner=(0, lo))
+
+
+def _along_diagonal(a: Matrix, mine: jax.Array, dealt: Line, other: Line) -> jax.Array:
+    """A vector with an entry for each of a's diagonal, taken from the diagonal tiles' owners."""
+    whole = dealt.spread(mine)[: min(a.shape)]
+    return a.grid.broadcast(whole, other.owner(jnp.arange(len(whole))) == other.me)

@@ -20,8 +20,7 @@ class Distributed:
     mesh: AbstractMesh
 
     def _spec(self, shape: Shape) -> PartitionSpec:
-        split = len(shape) == 2 and not self.plan.layout(shape).replicated
-        dimensions = self.plan.batch_axes + (self.plan.matrix_axes if split else ())
+        dimensions = self.plan.batch_axes + (self.plan.axes(shape) if len(shape) == 2 else ())
         return PartitionSpec(*(axes or None for axes in dimensions))
 
     def _padded(self, x: jax.Array) -> jax.Array:

@@ -1,11 +1,13 @@
 """The `local` engine: each matrix on one device, with the batch split wherever XLA finds it."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from . import scaling
 from .batched import batched_call
 from .kernels.portable import upper_cholesky
 
@@ -21,9 +23,28 @@ def _portable_posv(a: jax.Array, rows: jax.Array) -> list[jax.Array]:
     return [u, rows, 2 * jnp.log(u.diagonal(0, -2, -1).real).sum(-1), info]
 
 
-def _native_posv(a: jax.Array, rows: jax.Array, peers: int) -> list[jax.Array]:
-    scalars = [jax.ShapeDtypeStruct(a.shape[:-2], t) for t in (jnp.finfo(a.dtype).dtype, "int32")]
-    return list(batched_call("posv", [a, rows], scalars, peers))
+def _hermitian(a: jax.Array, read: str) -> jax.Array:
+    if read == "both":
+        return a / 2 + _adjoint(a) / 2
+    strict = jnp.triu(a, 1) if read == "upper" else jnp.tril(a, -1)
+    return strict + _adjoint(strict) + jnp.triu(jnp.tril(a.real))
+
+
+def _identity(a: jax.Array) -> jax.Array:
+    return jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=a.dtype), a.shape)
+
+
+def _rows(a: jax.Array, order: jax.Array) -> jax.Array:
+    return jnp.take_along_axis(a, order[..., None], axis=-2, mode="clip")
+
+
+def svd(a: jax.Array, wants: tuple[str, ...], *, full: bool) -> dict[str, jax.Array]:
+    if wants == ("s",):
+        return {"s": jnp.linalg.svd(a, compute_uv=False)}
+    u, s, vh = jnp.linalg.svd(a, full_matrices=full)
+    if "polar" in wants:
+        return {"s": s, "polar": jnp.matmul(u, vh, precision=lax.Precision.HIGHEST)}
+    return {"s": s, "u": u, "vh": vh}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,16 +58,16 @@ class LocalEngine:
         self, a: jax.Array, b: jax.Array | None = None, *, read: str, wants: tuple[str, ...]
     ) -> list[jax.Array]:
         if read != "upper":
-            a = _adjoint(a) if read == "lower" else a / 2 + _adjoint(a) / 2
+            a = _adjoint(a) if read == "lower" else _hermitian(a, read)
         # The right-hand sides go as rows, which LAPACK sees as columns.
         rows = a[..., :0, :] if b is None else _adjoint(b)
         k = rows.shape[-2]
         if "inverse" in wants:
-            identity = jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=a.dtype), a.shape)
-            rows = jnp.concatenate([rows, identity], axis=-2)
-        u, rows, logdet, info = (
-            _native_posv(a, rows, self.peers) if self.native else _portable_posv(a, rows)
-        )
+            rows = jnp.concatenate([rows, _identity(a)], axis=-2)
+        if self.native:
+            scalars = [((), jnp.finfo(a.dtype).dtype), ((), jnp.int32)]
+            outputs = batched_call("posv", [a, rows], scalars, overwrites=2, peers=self.peers)
+        u, rows, logdet, info = outputs if self.native else _portable_posv(a, rows)
         results = {
             "upper": u,
             "lower": _adjoint(u),
@@ -56,6 +77,86 @@ class LocalEngine:
             "info": info,
         }
         return [results[name] for name in wants]
+
+    def lu(
+        self, a: jax.Array, b: jax.Array | None = None, *, wants: tuple[str, ...]
+    ) -> list[jax.Array]:
+        a, finite = scaling.finite(a)
+        factors, pivots, order = lax.linalg.lu(a)
+        diagonal = jnp.where(finite[..., None], factors.diagonal(0, -2, -1), jnp.nan)
+        results = {"lu": factors, "pivots": pivots, "order": order, "diagonal": diagonal}
+
+        def solve(b: jax.Array) -> jax.Array:
+            y = self.substitute(factors, _rows(b, order), lower=True, adjoints=(False,), unit=True)
+            return self.substitute(factors, y[0], lower=False, adjoints=(False,), unit=False)[0]
+
+        if b is not None:
+            results["solution"] = solve(b)
+        if {"inverse", "coinverse"} & set(wants):
+            results["inverse"] = solve(_identity(a))
+            results["coinverse"] = _adjoint(results["inverse"])
+        return [results[name] for name in wants]
+
+    def qr(self, a: jax.Array, *, wants: tuple[str, ...], size: int) -> list[jax.Array]:
+        if "raw" in wants:
+            return list(jnp.linalg.qr(a, mode="raw"))
+        q, r = jnp.linalg.qr(a, mode="complete" if size > min(a.shape[-2:]) else "reduced")
+        return [{"q": q, "r": r}[name] for name in wants]
+
+    def eigh(
+        self, a: jax.Array, b: jax.Array | None = None, *, read: str, subset: Any, vectors: bool
+    ) -> list[jax.Array]:
+        (lo, hi), n = subset, a.shape[-1]
+        a, scale = scaling.normalized(_hermitian(a, read))
+        u, info = a[..., :0, :], jnp.zeros(a.shape[:-2], jnp.int32)
+        if b is not None:
+            u, info = self.cholesky(b, read=read, wants=("upper", "info"))
+            u, root = scaling.normalized(
+                jnp.where((info > 0)[..., None, None], _identity(u), jnp.triu(u))
+            )
+            scale = scale / root / root
+        if self.native and (b is not None or hi - lo < n):
+            types = [
+                ((hi - lo,), scale.dtype),
+                (((hi - lo) * vectors, n), a.dtype),
+                ((), jnp.int32),
+            ]
+            _, w, xh, failed = batched_call(
+                "hegvx", [a, u], types, overwrites=1, first=lo, peers=self.peers
+            )
+            w, x = jnp.where(failed[..., None] != 0, jnp.nan, w), _adjoint(xh)
+        else:
+            w, x = self._eigh_by_jaxlib(a, None if b is None else u, vectors)
+            w, x = w[..., lo:hi], x[..., lo:hi]
+        x = x if b is None else x / root[..., None, None]
+        return [w * scale[..., None], info] + [x] * vectors
+
+    def _eigh_by_jaxlib(self, a: jax.Array, u: jax.Array | None, vectors: bool) -> Any:
+        def divide(x: jax.Array, adjoint: bool) -> jax.Array:
+            if u is None:
+                return x
+            return self.substitute(u, x, lower=False, adjoints=(adjoint,), unit=False)[0]
+
+        c = a if u is None else divide(_adjoint(divide(a, True)), True)
+        w, x = jnp.linalg.eigh(c, symmetrize_input=False)
+        return w, divide(x, False) if vectors else x
+
+    def svd(self, a: jax.Array, *, wants: tuple[str, ...], size: int) -> list[jax.Array]:
+        a, scale = scaling.normalized(a)
+        results = svd(a, wants, full=size > a.shape[-1])
+        results["s"] *= scale[..., None]
+        return [results[name] for name in wants]
+
+    def permute(self, a: jax.Array, order: jax.Array) -> list[jax.Array]:
+        return [_rows(a, order[..., 0])]
+
+    def window(
+        self, a: jax.Array, *, corner: tuple[int, int], shape: tuple[int, int]
+    ) -> list[jax.Array]:
+        edges = [
+            (-c, new - old + c, 0) for c, old, new in zip(corner, a.shape[-2:], shape, strict=True)
+        ]
+        return [lax.pad(a, a.dtype.type(0), [(0, 0, 0)] * (a.ndim - 2) + edges)]
 
     def substitute(
         self, t: jax.Array, b: jax.Array, *, lower: bool, adjoints: tuple[bool, ...], unit: bool

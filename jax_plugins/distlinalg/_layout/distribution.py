@@ -77,6 +77,16 @@ class Line(Axis):
         local = jnp.arange(self.local_size, dtype=jnp.int32)
         return (local // self.block * self.parts + self.me) * self.block + local % self.block
 
+    def pick(self, whole: jax.Array) -> jax.Array:
+        """My rows of an array that has them all."""
+        return jnp.take(whole, self.indices(), axis=0, mode="fill", fill_value=0)
+
+    def spread(self, mine: jax.Array, active: Index = True) -> jax.Array:
+        """My rows in their global places, with zeros in the others and unless `active`."""
+        index = jnp.arange(self.tiles * self.block, dtype=jnp.int32)
+        keep = jnp.expand_dims(active & (self.owner(index) == self.me), range(1, mine.ndim))
+        return jnp.where(keep, jnp.take(mine, self.local(index), axis=0, mode="clip"), 0)
+
     def owns(self, k: Index) -> Index:
         return k % self.parts == self.me
 
@@ -132,7 +142,8 @@ class Layout:
 
     @property
     def T(self) -> "Layout":
-        return Layout(self.cols, self.rows, not self.column_major)
+        two_dimensional = self.rows.parts > 1 and self.cols.parts > 1
+        return Layout(self.cols, self.rows, two_dimensional and not self.column_major)
 
     def lines(self, rank: Index) -> tuple[Line, Line]:
         p, q = self.rows.parts, self.cols.parts

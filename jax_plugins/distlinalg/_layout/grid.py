@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +42,7 @@ class Grid:
         m, n = shape
         return Layout(Axis(m, min(block, m), self.rows), Axis(n, min(block, n), self.cols))
 
-    def _sum(self, x: jax.Array, groups: np.ndarray) -> jax.Array:
+    def _sum[T](self, x: T, groups: np.ndarray) -> T:
         if groups.shape[1] == 1:
             return x
         return lax.psum(x, self.axes, axis_index_groups=groups.tolist())
@@ -52,7 +54,7 @@ class Grid:
         """The sum over my grid row."""
         return self._sum(x, self._ranks())
 
-    def sum_down(self, x: jax.Array) -> jax.Array:
+    def sum_down[T](self, x: T) -> T:
         """The sum over my grid column."""
         return self._sum(x, self._ranks().T)
 
@@ -61,6 +63,9 @@ class Grid:
 
     def min(self, x: jax.Array) -> jax.Array:
         return lax.pmin(x, self.axes) if self.size > 1 else x
+
+    def max(self, x: jax.Array) -> jax.Array:
+        return lax.pmax(x, self.axes) if self.size > 1 else x
 
     # XLA's broadcast needs a root that is known at compile time, and exists on GPUs only. So
     # these sum, with each entry `mine` on one rank and zero on the others.
@@ -73,6 +78,18 @@ class Grid:
 
     def broadcast(self, x: jax.Array, mine: Index) -> jax.Array:
         return self.sum(jnp.where(mine, x, 0)) if self.size > 1 else x
+
+    def once(self, f: Callable[..., Any], *arrays: jax.Array) -> Any:
+        """f of replicated arrays, computed by one rank for all.
+
+        Ranks that each chose a pivot or a reflector could round differently, and then disagree.
+        """
+        if self.size == 1:
+            return f(*arrays)
+        f = jax.jit(f)  # traced once for both uses
+        types = jax.eval_shape(f, *arrays)
+        nothing = lambda *_: jax.tree.map(lambda t: jnp.zeros(t.shape, t.dtype), types)  # noqa: E731
+        return self.sum(lax.cond(self.rank() == 0, f, nothing, *arrays))
 
     def gather(self, x: jax.Array) -> jax.Array:
         """Every rank's x, stacked."""

@@ -1,6 +1,7 @@
 """A distributed matrix as one rank sees it, and its moves from layout to layout."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
@@ -55,6 +56,32 @@ class Matrix:
     def replicated(self) -> "Matrix":
         return self.to(Layout.blocks(self.shape, (1, 1)))
 
+    def offsets(self) -> jax.Array:
+        """Global column minus global row, for each local entry."""
+        rows, cols = self.lines()
+        return cols.indices() - rows.indices()[:, None]
+
+    def inside(self) -> jax.Array:
+        """Which local entries are not padding."""
+        rows, cols = self.lines()
+        return (rows.indices() < rows.size)[:, None] & (cols.indices() < cols.size)
+
+    def resized(self, shape: tuple[int, int]) -> "Matrix":
+        """Cut or extended by zeros at the far edges. With the same tiles, nothing changes rank."""
+        rows, cols = (
+            dataclasses.replace(axis, size=size)
+            for axis, size in zip((self.layout.rows, self.layout.cols), shape, strict=True)
+        )
+        layout, old = dataclasses.replace(self.layout, rows=rows, cols=cols), self.local
+        edges = [(0, x - y, 0) for x, y in zip(layout.local_shape, old.shape, strict=True)]
+        new = Matrix(lax.pad(old, old.dtype.type(0), edges), layout, self.grid)
+        return new.holding(jnp.where(new.inside(), new.stored, 0))
+
+    def identity(self, start: int = 0) -> "Matrix":
+        """Ones on the diagonal from row `start` on, in this layout."""
+        ones = (self.offsets() == 0) & self.inside() & (self.lines()[1].indices() >= start)
+        return self.holding(ones.astype(self.stored.dtype))
+
     def diagonal(self) -> jax.Array:
         """The whole diagonal, on every rank."""
         rows, cols = self.lines()
@@ -99,13 +126,22 @@ def _by_position(stack: jax.Array, layout: Layout) -> jax.Array:
     return stack.reshape(p, q, height, width).transpose(0, 2, 1, 3).reshape(p * height, -1)
 
 
-def _from_whole(a: Matrix, layout: Layout) -> jax.Array:
-    m, n = a.shape
+def _from_whole(a: Matrix, layout: Layout, corner: tuple[int, int]) -> jax.Array:
     if layout.replicated:
-        height, width = layout.local_shape
-        return jnp.pad(a.local[:m, :n], ((0, height - m), (0, width - n)))
-    i, j = (line.indices() for line in layout.lines(a.grid.rank()))
-    return jnp.where((i < m)[:, None] & (j < n), _pick(a, i, j), 0)
+        whole = a.local[: a.shape[0], : a.shape[1]]
+        sizes = zip(corner, a.shape, layout.shape, strict=True)
+        window = lax.pad(
+            whole, whole.dtype.type(0), [(-c, new - old + c, 0) for c, old, new in sizes]
+        )
+        return jnp.pad(
+            window, [(0, x - y) for x, y in zip(layout.local_shape, layout.shape, strict=True)]
+        )
+    (i, in_rows), (j, in_cols) = (
+        (index + c, (index < line.size) & (index + c >= 0) & (index + c < size))
+        for line, c, size in zip(layout.lines(a.grid.rank()), corner, a.shape, strict=True)
+        for index in [line.indices()]
+    )
+    return jnp.where(in_rows[:, None] & in_cols, _pick(a, i, j), 0)
 
 
 def _gathered(a: Matrix) -> Matrix:
@@ -118,9 +154,12 @@ def _gathered(a: Matrix) -> Matrix:
     return Matrix(whole, Layout.blocks(a.shape, (1, 1)), a.grid)
 
 
-def _courier(a: Matrix, layout: Layout, rounds: int) -> tuple[int, Callable[[Index], jax.Array]]:
+def _courier(
+    a: Matrix, layout: Layout, rounds: int, corner: tuple[int, int]
+) -> tuple[int, Callable[[Index], jax.Array]]:
     """The length of a run of rows, and the function that fetches one round's runs from `a`."""
-    rows, cols = route(a.layout.rows, layout.rows, rounds), route(a.layout.cols, layout.cols)
+    rows = route(a.layout.rows, layout.rows, rounds, corner[0])
+    cols = route(a.layout.cols, layout.cols, 1, corner[1])
     from_row, from_col = (line.me for line in a.lines())
     to_row, to_col = (line.me for line in layout.lines(a.grid.rank()))
     send_rows, take_rows = jnp.asarray(rows.send)[:, from_row], jnp.asarray(rows.take)[:, to_row]
@@ -135,28 +174,33 @@ def _courier(a: Matrix, layout: Layout, rounds: int) -> tuple[int, Callable[[Ind
     return rows.run, fetch
 
 
-def redistribute(layout: Layout, *terms: Matrix) -> Matrix:
-    """The mean of `terms`, which are all replicated or all distributed, in `layout`."""
+def redistribute(
+    layout: Layout, *terms: Matrix, weight: float = 1, corner: tuple[int, int] = (0, 0)
+) -> Matrix:
+    """The weighted sum of `terms`, which are all replicated or all distributed, in `layout`.
+
+    The result is the window of the layout's shape at `corner`, with zeros where it leaves them.
+    """
     grid = terms[0].grid
 
-    def mean(parts: list[jax.Array]) -> jax.Array:
-        return parts[0] if len(parts) == 1 else sum((p / len(parts) for p in parts), start=0)  # type: ignore[return-value]
+    def total(parts: list[jax.Array]) -> jax.Array:
+        return functools.reduce(jnp.add, parts if weight == 1 else [weight * x for x in parts])
 
-    if all(a.layout == layout for a in terms):
-        return Matrix(mean([a.local for a in terms]), layout, grid)
+    if corner == (0, 0) and all(a.layout == layout for a in terms):
+        return Matrix(total([a.local for a in terms]), layout, grid)
     if layout.replicated or terms[0].layout.replicated:
         wholes = [a if a.layout.replicated else _gathered(a) for a in terms]
-        return Matrix(mean([_from_whole(a, layout) for a in wholes]), layout, grid)
+        return Matrix(total([_from_whole(a, layout, corner) for a in wholes]), layout, grid)
 
     height, width = layout.local_shape
     most = min(_MOST_ROUNDS, height * width // _SMALLEST_ROUND, height // 16)
     rounds = 1 << int(math.log2(max(most, 1)))
-    runs, fetchers = zip(*(_courier(a, layout, rounds) for a in terms), strict=True)
+    runs, fetchers = zip(*(_courier(a, layout, rounds, corner) for a in terms), strict=True)
     if rounds == 1:
-        return Matrix(mean([fetch(0) for fetch in fetchers]), layout, grid)
+        return Matrix(total([fetch(0) for fetch in fetchers]), layout, grid)
 
     def store(turn: Index, combs: jax.Array) -> jax.Array:
-        comb = mean([fetch(turn) for fetch in fetchers]).reshape(-1, 1, runs[0], width)
+        comb = total([fetch(turn) for fetch in fetchers]).reshape(-1, 1, runs[0], width)
         return lax.dynamic_update_slice_in_dim(combs, comb, turn, axis=1)
 
     teeth = -(-height // (rounds * runs[0]))

@@ -23,17 +23,19 @@ class Route:
     take: np.ndarray  # [round, target, entry]: source * slots + slot, or -1 for padding
 
 
-def route(source: Axis, target: Axis, rounds: int = 1) -> Route:
+def route(source: Axis, target: Axis, rounds: int = 1, shift: int = 0) -> Route:
+    """The target's index i is the source's i + shift, or padding if there is none."""
     whole = target.local_size % rounds == 0
     run = math.gcd(target.local_size // rounds, _CACHE_LINE) if whole else _CACHE_LINE
-    index = np.arange(source.size)
-    sender, receiver, place = source.owner(index), target.owner(index), target.local(index)
+    index = np.arange(max(shift, 0), min(source.size, target.size + shift))
+    sender = source.owner(index)
+    receiver, place = target.owner(index - shift), target.local(index - shift)
     turn, entry = place // run % rounds, place // (run * rounds) * run + place % run
 
     message = (turn * source.parts + sender) * target.parts + receiver
     lengths = np.bincount(message)
     slot = np.empty_like(index)
-    slot[np.argsort(message, kind="stable")] = index
+    slot[np.argsort(message, kind="stable")] = np.arange(len(index))
     slot -= (np.cumsum(lengths) - lengths)[message]
     slots = lengths.max()
 

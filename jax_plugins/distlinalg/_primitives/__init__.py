@@ -5,9 +5,15 @@ batch's size or 1. A matrix with size 1 there is shared: it is never copied alon
 """
 
 from .cholesky import cholesky
-from .define import add
-from .product import adjoint, matmul
-from .shardings import alike, broadcast_like
+from .define import add, under
+from .eigh import eigh
+from .lowering import plain_numpy
+from .lu import lu
+from .product import matmul
+from .qr import qr
+from .rearrange import adjoint, flipped, hermitian, permute, window
+from .shardings import alike, broadcast_like, per_column, per_row
+from .svd import polar, svd
 from .system import system
 from .triangular import substitute
 
@@ -17,7 +23,20 @@ __all__ = [
     "alike",
     "broadcast_like",
     "cholesky",
+    "eigh",
+    "flipped",
+    "hermitian",
+    "lu",
     "matmul",
+    "per_column",
+    "per_row",
+    "permute",
+    "plain_numpy",
+    "polar",
+    "qr",
     "substitute",
+    "svd",
     "system",
+    "under",
+    "window",
 ]

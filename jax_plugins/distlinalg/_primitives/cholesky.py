@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from .define import Operation, Result
 from .lowering import Site
 from .masks import nan_where, offsets
-from .product import adjoint, matmul, triangle
+from .product import matmul
+from .rearrange import adjoint, hermitian, triangle
 from .shardings import alike
 from .triangular import substitute
 
@@ -40,12 +41,11 @@ def _(primals: Sequence[jax.Array], tangents: Sequence[Any], *, read: str, lower
     # M is the lower triangle of the left side with its diagonal halved. And U = L^H.
     factor, info = cholesky(*primals, read=read, lower=lower)
     da = alike(tangents[0], factor)
-    half = da / 2 if read == "both" else triangle(da, lower=read == "lower", diagonal=0.5)
 
     def divide(x: jax.Array) -> jax.Array:
         return substitute(factor, x, lower=lower, adjoints=(not lower,))
 
-    both_sides = divide(adjoint(divide(half + adjoint(half))))
+    both_sides = divide(adjoint(divide(hermitian(da, read))))
     m = triangle(both_sides, lower=lower, diagonal=0.5)
     slope = matmul(factor, m, like=factor) if lower else matmul(m, factor, like=factor)
     return [factor, info], [slope, None]

@@ -1,9 +1,10 @@
 """Makes a primitive from its result types and its computation. The other rules follow."""
 
+import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -48,6 +49,13 @@ def _aval(result: Result, avals: Sequence[Any]) -> Any:
     model = next((aval for aval in avals if not aval.sharding.mesh.empty), avals[0])
     sharding = NamedSharding(mesh, PartitionSpec(*(axes or None for axes in spec)))
     return model.update(shape=tuple(shape), dtype=result.dtype, weak_type=False, sharding=sharding)
+
+
+@contextlib.contextmanager
+def under(options: _options.Options) -> Iterator[None]:
+    """The setting for a derivative rule, which may run after its caller's own has ended."""
+    with _options.exactly(options), lowering.plain_numpy():
+        yield
 
 
 class Operation:
@@ -110,7 +118,7 @@ class Operation:
         """Takes rule(primals, tangents, **parameters) -> (results, tangents). None is zero."""
 
         def jvp(primals: Any, tangents: Any, *, options: _options.Options, **bound: Any) -> Any:
-            with _options.exactly(options):
+            with under(options):
                 given = [None if type(t) is ad.Zero else t for t in tangents]
                 outputs, slopes = rule(primals, given, **bound)
             return outputs, [
@@ -132,7 +140,7 @@ class Operation:
             if type(cts[0]) is not ad.Zero:
                 aval = operands[linear].aval
                 known = [aval if i == linear else x for i, x in enumerate(operands)]
-                with _options.exactly(options):
+                with under(options):
                     # JAX's transpose is the conjugate of the adjoint.
                     ct = rule(cts[0].conj(), *known, **bound).conj()
                 shared = tuple(d for d in range(aval.ndim - 2) if aval.shape[d] != ct.shape[d])
@@ -144,8 +152,8 @@ class Operation:
         ad.primitive_transposes[self._primitive] = transpose
 
     def linear(self) -> None:
-        """Declares an operation of one operand to be its own derivative."""
-        self.derivative(lambda xs, ts, **bound: (self(*xs, **bound), self(*ts, **bound)))
+        """Declares the operation to be linear in its first operand, and so its own derivative."""
+        self.derivative(lambda xs, ts, **bound: (self(*xs, **bound), self(ts[0], *xs[1:], **bound)))
 
 
 def add(a: jax.Array | None, b: jax.Array | None) -> Any:

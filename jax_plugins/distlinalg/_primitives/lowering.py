@@ -1,8 +1,9 @@
 """Lowers a primitive. Only here is it known which axes are manual and which shard a batch."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +15,13 @@ from .. import _engines, _plan, _report
 from .._options import Options
 from .shardings import alike, axes_of, mesh_of
 from .stated import stated_axes, stated_mesh
+
+
+@contextlib.contextmanager
+def plain_numpy() -> Iterator[None]:
+    """NumPy's rules of promotion, whatever stricter ones the caller's own code runs under."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +45,18 @@ class Site:
         """Plans an Engine's operation and applies it. `results` are (shape, dtype) pairs."""
         batch = jnp.broadcast_shapes(*(x.shape[:-2] for x in operands))
         operands = [jnp.broadcast_to(x, batch + x.shape[-2:]) for x in operands]
-        if any(x.size == 0 for x in operands):
+        if any(x.size == 0 for x in operands) or all(0 in shape for shape, _ in results):
             return [jnp.zeros(batch + shape, dtype) for shape, dtype in results]
 
         shapes = [shape for shape, _ in results]
         matrices = [x.shape[-2:] for x in operands] + [s for s in shapes if len(s) == 2]
-        problem = _plan.Problem(batch, tuple(matrices), *self._known_axes(batch), self.open_axes)
+        problem = _plan.Problem(
+            batch,
+            tuple(matrices),
+            *self._known_axes(batch),
+            self.open_axes,
+            operation in _engines.WHOLE_PANELS,
+        )
         plan = _plan.choose(problem, self.machine, self.options)
 
         def compute(*arrays: jax.Array) -> Sequence[jax.Array]:
@@ -66,11 +80,11 @@ class Site:
         return tuple(batch_axes), self.specs[0][-2:]
 
 
-def _program_mesh(ctx: mlir.LoweringRuleContext, value: Any) -> AbstractMesh:
+def _program_mesh(ctx: mlir.LoweringRuleContext) -> AbstractMesh:
     if getattr(ctx.module_context.axis_context, "num_devices", None) == 1:
         return AbstractMesh((), ())
     mesh = mesh_of(*ctx.avals_in)
-    return stated_mesh(value) if mesh.empty else mesh
+    return stated_mesh(ctx.module_context.symbol_table) if mesh.empty else mesh
 
 
 def _place(y: jax.Array, aval: Any, model: jax.Array | None, typed: AbstractMesh) -> jax.Array:
@@ -92,14 +106,16 @@ def lower(
     **parameters: Any,
 ) -> Any:
     avals: Sequence[Any] = ctx.avals_in
-    typed = _program_mesh(ctx, values[0])
+    typed = _program_mesh(ctx)
     machine = _plan.Machine(
         platform or next(iter(ctx.platforms or ctx.module_context.platforms)),
         {name: size for name, size in typed.shape.items() if name not in typed.manual_axes},
         jax.local_device_count(),
     )
     specs, open_axes = list(map(axes_of, avals)), typed.auto_axes
-    stated = stated_axes(values[0]) if open_axes else None
+    matrices = [a.shape for a in (*avals, *ctx.avals_out) if a.ndim == avals[0].ndim]
+    symbols = ctx.module_context.symbol_table
+    stated = stated_axes(values[0], max(matrices, key=math.prod), symbols) if open_axes else None
     if stated and set(sum(stated, ())) <= set(machine.axes):
         specs[0], open_axes = stated, ()
     # Types have done their work. From here on, shardings are XLA's to propagate.
@@ -115,7 +131,7 @@ def lower(
             )
         ]
 
-    with jax.sharding.use_abstract_mesh(mesh), jax.disable_jit(False):
+    with jax.sharding.use_abstract_mesh(mesh), jax.disable_jit(False), plain_numpy():
         plain = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in avals]
         return mlir.lower_fun(body)(ctx.replace(avals_in=plain), *values)
 

@@ -1,25 +1,13 @@
-"""The linear operations that derivative rules are made of.
-
-JAX has them all, but on sharded matrices its own may gather an operand, keep an n x n mask, or
-raise on Explicit axes.
-"""
+"""The matrix product. On sharded matrices JAX's own may gather an operand, or raise."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from .._plan import Axes
 from .define import Operation, Result, add
 from .lowering import Site, fold, shared_dimensions, unfold
-from .masks import offsets
-from .shardings import axes_of
-
-
-def _axes(like: Any) -> tuple[Axes, ...]:
-    """The Explicit axes on the rows and columns of an array or a type."""
-    return axes_of(jax.typeof(like) if isinstance(like, jax.Array) else like)[-2:]
+from .shardings import matrix_axes
 
 
 def matmul(
@@ -31,7 +19,7 @@ def matmul(
     summed: tuple[int, ...] = (),
 ) -> jax.Array:
     """op(a) op(b), sharded as `like` is, and summed over these batch dimensions."""
-    return _matmul(a, b, adjoints=adjoints, summed=summed, axes=_axes(like))[0]
+    return _matmul(a, b, adjoints=adjoints, summed=summed, axes=matrix_axes(like))[0]
 
 
 def _outer_axes(adjoints: tuple[bool, bool]) -> tuple[int, int]:
@@ -81,32 +69,3 @@ def _(g: jax.Array, a: Any, b: Any, *, adjoints: Any, summed: Any, axes: Any) ->
     else:  # op(B)' = op(A)^H G
         pair, flips = ((g, a), (True, flip_a)) if flip_b else ((a, g), (not flip_a, False))
     return matmul(*pair, like=wanted, adjoints=flips, summed=shared)
-
-
-def adjoint(a: jax.Array, *, like: Any = None) -> jax.Array:
-    """a^H, sharded as `like` is, or else as a is."""
-    return _adjoint(a, axes=_axes(a if like is None else like))[0]
-
-
-_adjoint = Operation(
-    "adjoint",
-    lambda a, *, axes: [Result(a.shape[:-3:-1], a.dtype, (0,), axes=axes)],
-    lambda site, a, *, axes: site.run("adjoint", [a], [(a.shape[:-3:-1], a.dtype)]),
-)
-_adjoint.linear()
-_adjoint.adjoint(lambda g, a, *, axes: adjoint(g, like=a))
-
-
-def triangle(a: jax.Array, *, lower: bool, diagonal: float = 1) -> jax.Array:
-    """One triangle of a, with its diagonal scaled."""
-    return _triangle(a, lower=lower, diagonal=diagonal)[0]
-
-
-def _mask(site: Site, a: jax.Array, *, lower: bool, diagonal: float) -> list[jax.Array]:
-    depth = -offsets(a) if lower else offsets(a)
-    return [jnp.where(depth > 0, a, jnp.where(depth == 0, diagonal * a, 0) if diagonal else 0)]
-
-
-_triangle = Operation("triangle", lambda a, **_: [Result(a.shape[-2:], a.dtype, (0,), 0)], _mask)
-_triangle.linear()
-_triangle.adjoint(lambda g, a, **bound: triangle(g, **bound))

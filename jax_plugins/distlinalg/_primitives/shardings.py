@@ -19,6 +19,13 @@ def axes_of(aval: Any) -> tuple[Axes, ...]:
     return tuple((e,) if isinstance(e, str) else tuple(e or ()) for e in entries)
 
 
+def matrix_axes(like: Any) -> tuple[Axes, ...]:
+    """The Explicit axes on the rows and columns of an array or a type, or those axes as given."""
+    if isinstance(like, tuple):
+        return like
+    return axes_of(jax.typeof(like) if isinstance(like, jax.Array) else like)[-2:]
+
+
 def mesh_of(*avals: Any) -> AbstractMesh:
     """The context's mesh, or else the operands'. NumPy arrays have none, so it may be empty."""
     meshes = [jax.sharding.get_abstract_mesh(), *(aval.sharding.mesh for aval in avals)]
@@ -36,7 +43,20 @@ def typed_like(x: jax.Array, aval: Any) -> jax.Array:
 
 def broadcast_like(x: jax.Array, model: jax.Array) -> jax.Array:
     """x, with the shape and the Explicit sharding of `model`."""
-    return typed_like(jnp.broadcast_to(x, model.shape), jax.typeof(model))
+    aval = jax.typeof(model)
+    if x.shape == model.shape or not any(axes_of(aval)):
+        return typed_like(jnp.broadcast_to(x, model.shape), aval)
+    with jax.sharding.use_abstract_mesh(mesh_of(aval)):
+        return jnp.broadcast_to(x, model.shape, out_sharding=aval.sharding.spec)
+
+
+def per_row(v: jax.Array, model: jax.Array) -> jax.Array:
+    """The matrix with v[i] all along row i, sharded like `model`."""
+    return alike(broadcast_like(v[..., None], model), model)
+
+
+def per_column(v: jax.Array, model: jax.Array) -> jax.Array:
+    return alike(broadcast_like(v[..., None, :], model), model)
 
 
 def vary_alike(*arrays: jax.Array) -> list[jax.Array]:

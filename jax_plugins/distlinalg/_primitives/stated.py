@@ -1,8 +1,9 @@
-"""Reads the sharding of a value from the program being lowered.
+"""Reads shardings from the program being lowered.
 
 On Auto axes a type does not say how an array is sharded. The program often does: the array is one
-of its arguments, or is constrained, or is an elementwise function of such an array. Knowing this
-saves a resharding and tells a sharded batch from sharded matrices. No result depends on it.
+of its arguments, or is constrained, or is an elementwise function of such an array. Failing that,
+an argument with matrices of the same shape is the best guess. Knowing this saves a resharding and
+tells a sharded batch from sharded matrices. No result depends on it.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import sdy
 from jax.sharding import AbstractMesh, AxisType
 
-from .._plan import Axes
+from .._plan import Axes, Shape
 
 _ELEMENTWISE = {
     f"stablehlo.{name}" for name in ("add", "convert", "divide", "multiply", "negate", "subtract")
@@ -35,7 +36,7 @@ def _attribute(value: Any, depth: int) -> Any:
     return next((attribute for attribute in found if attribute is not None), None)
 
 
-def stated_axes(value: Any) -> tuple[Axes, ...] | None:
+def _axes(value: Any) -> tuple[Axes, ...] | None:
     """The mesh axes on each dimension, or None if the program leaves them to XLA or names none."""
     attribute = _attribute(value, _DEPTH)
     if attribute is None:
@@ -47,11 +48,30 @@ def stated_axes(value: Any) -> tuple[Axes, ...] | None:
     return axes if any(axes) and all(d.is_closed for d in dimensions) else None
 
 
-def stated_mesh(value: Any) -> AbstractMesh:
-    """The mesh of a value that only jit's `in_shardings` shards, so that its type has none."""
+def _arguments(symbols: Any) -> list[Any]:
+    return list(symbols["main"].regions[0].blocks[0].arguments) if "main" in symbols else []
+
+
+def stated_axes(value: Any, largest: Shape, symbols: Any) -> tuple[Axes, ...] | None:
+    """The axes of an operation's first operand, or of an argument like its `largest` array."""
+    if tuple(value.type.shape) == largest and (axes := _axes(value)):
+        return axes
+    for argument in _arguments(symbols):
+        shape = tuple(getattr(argument.type, "shape", ()))
+        if shape[-2:] == largest[-2:] and (axes := _axes(argument)):
+            if shape == largest:
+                return axes
+            if any(axes[-2:]):
+                return ((),) * (len(largest) - 2) + axes[-2:]
+    return None
+
+
+def stated_mesh(symbols: Any) -> AbstractMesh:
+    """The mesh of jit's `in_shardings`, which the types of NumPy arguments do not have."""
     axes = []
-    if stated_axes(value):
-        mesh = sdy.TensorShardingAttr(_attribute(value, _DEPTH)).mesh_or_ref
-        axes = list(map(sdy.MeshAxisAttr, sdy.MeshAttr(mesh).axes))
+    for argument in _arguments(symbols):
+        if not axes and _axes(argument):
+            mesh = sdy.TensorShardingAttr(_attribute(argument, 0)).mesh_or_ref
+            axes = list(map(sdy.MeshAxisAttr, sdy.MeshAttr(mesh).axes))
     sizes, names = tuple(axis.size for axis in axes), tuple(axis.name for axis in axes)
     return AbstractMesh(sizes, names, axis_types=(AxisType.Auto,) * len(axes))

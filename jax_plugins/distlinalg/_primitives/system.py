@@ -1,7 +1,7 @@
 """A square system: one factorization, and all that the caller wants from it.
 
-The factor stays in the engine's layout until the results are formed. Derivatives are those of a
-general matrix, as in jax.numpy.linalg, and are taken through A itself, never through the factor.
+The factors stay in the engine's layout until the results are formed. Derivatives are those of a
+general matrix, as in jax.numpy.linalg, and are taken through A itself, never through the factors.
 """
 
 from collections.abc import Sequence
@@ -13,109 +13,165 @@ from jax import lax
 
 from .define import Operation, Result, add
 from .lowering import Site, fold, shared_dimensions, unfold
+from .lu import first_bad_pivot
 from .masks import nan_where, offsets, spread_nan
 from .product import matmul
+from .rearrange import run_permutation
 from .shardings import alike
 from .triangular import run_substitution
 
-# By name: "solution" is A^-1 B, "inverse" A^-1, "coinverse" A^-H, "logdet" log det A and "info"
-# LAPACK's. "factor" serves _resolve alone, and has no derivative.
+# By name: "solution" is A^-1 B, "inverse" A^-1, "coinverse" A^-H, "logdet" log |det A|, "sign" the
+# rest of det A, and "info" LAPACK's. The factors serve _resolve alone, and have no derivative.
 type System = dict[str, jax.Array]
+_FACTORS = {"pos": ("upper",), "gen": ("lu", "order")}
 
 
-def system(a: jax.Array, *b: jax.Array, wants: tuple[str, ...]) -> System:
-    """The named results for a Hermitian positive-definite a. "solution" needs b."""
-    return dict(zip(wants, _system(a, *b, wants=wants), strict=True))
+def system(a: jax.Array, *b: jax.Array, kind: str, wants: tuple[str, ...]) -> System:
+    """The named results for a matrix of kind "pos" or "gen". "solution" needs b."""
+    return dict(zip(wants, _system(a, *b, kind=kind, wants=wants), strict=True))
 
 
-def _results(a: Any, *b: Any, wants: tuple[str, ...]) -> list[Result]:
+def _results(a: Any, *b: Any, wants: Sequence[str], **_: Any) -> list[Result]:
+    n = a.shape[-1]
+    plain = {
+        "logdet": ((), jnp.finfo(a.dtype).dtype),
+        "sign": ((), a.dtype),
+        "info": ((), jnp.int32),
+        "diagonal": ((n,), a.dtype),
+        "order": ((n,), jnp.int32),
+        "pivots": ((n,), jnp.int32),
+    }
+
     def result(name: str) -> Result:
         if name == "solution":
             return Result(b[0].shape[-2:], a.dtype, (0, 1), like=1)
-        if name in ("logdet", "info"):
-            return Result((), jnp.finfo(a.dtype).dtype if name == "logdet" else jnp.int32, (0,))
-        return Result(a.shape[-2:], a.dtype, (0,), like=0)
+        return Result(*plain[name], (0,)) if name in plain else Result((n, n), a.dtype, (0,), 0)
 
     return list(map(result, wants))
 
 
-def _first_bad_row(a: jax.Array) -> jax.Array:
-    """From 1, the first row with NaN or Inf left of the diagonal, where no engine reads."""
+def _ask(
+    site: Site, operation: str, operands: Sequence[jax.Array], names: Sequence[str], **more: Any
+) -> System:
+    names = tuple(dict.fromkeys(names))
+    types = [(r.shape, r.dtype) for r in _results(*operands, wants=names)]
+    return dict(zip(names, site.run(operation, operands, types, wants=names, **more), strict=True))
+
+
+def _positive(site: Site, a: jax.Array, *b: jax.Array, wants: Sequence[str]) -> System:
+    # No engine reads left of the diagonal, but NaN or Inf there is a failure all the same.
     n = a.shape[-1]
     good = (jnp.isfinite(a) | (offsets(a) >= 0)).all(-1)
-    return jnp.where(good, n + 1, jnp.arange(1, n + 1, dtype=jnp.int32)).min(-1, initial=n + 1)
+    bad_row = jnp.where(good, n + 1, jnp.arange(1, n + 1, dtype=jnp.int32)).min(-1, initial=n + 1)
+    a, bad_row = lax.optimization_barrier((a, bad_row))  # so that the engine can work in place
+
+    names = [{"coinverse": "inverse"}.get(name, name) for name in wants if name != "sign"]
+    results = _ask(site, "cholesky", [a, *b], [*names, "info"], read="upper")
+    info = results["info"]
+    info = jnp.where((bad_row <= n) & ((info == 0) | (bad_row < info)), bad_row, info)
+    results |= {"sign": jnp.ones(info.shape, a.dtype), "coinverse": results.get("inverse", a)}
+    return {name: nan_where(info > 0, results[name]) for name in wants} | {"info": info}
 
 
-def _compute(site: Site, a: jax.Array, *b: jax.Array, wants: tuple[str, ...]) -> list[jax.Array]:
+def _general(site: Site, a: jax.Array, *b: jax.Array, wants: Sequence[str]) -> System:
+    names = [name for name in wants if name not in ("sign", "logdet")]
+    results = _ask(site, "lu", [a, *b], [*names, "diagonal", "pivots"])
+    diagonal, info = results["diagonal"], first_bad_pivot(results["diagonal"])
+    for name in {*wants} & {"solution", "inverse", "coinverse", "lu"}:
+        results[name] = nan_where(info > 0, results[name])
+    # A singular matrix still has a determinant.
+    swaps = (results["pivots"] != jnp.arange(a.shape[-1])).sum(-1)
+    sign = jnp.sign(diagonal).prod(-1) * (1 - 2 * (swaps % 2)).astype(a.dtype)
+    broken = ~jnp.isfinite(diagonal).all(-1)
+    logdet = jnp.log(abs(diagonal)).sum(-1)
+    return results | {
+        "info": info,
+        "sign": nan_where(broken, sign),
+        "logdet": nan_where(broken, logdet),
+    }
+
+
+def _compute(
+    site: Site, a: jax.Array, *b: jax.Array, kind: str, wants: tuple[str, ...]
+) -> list[jax.Array]:
     shared = shared_dimensions(a, *b) if b else ()
     columns = [fold(x, shared, -1) for x in b if x.size]
-    # The engine may then work in place.
-    a, bad_row = lax.optimization_barrier((a, _first_bad_row(a)))
-
-    names = tuple(dict.fromkeys([*(n for n in wants if n != "solution" or columns), "info"]))
-    types = [(r.shape, r.dtype) for r in _results(a, *columns, wants=names)]
-    asked = tuple({"factor": "upper", "coinverse": "inverse"}.get(n, n) for n in names)
-    values = site.run("cholesky", [a, *columns], types, read="upper", wants=asked)
-    results = dict(zip(names, values, strict=True))
-
-    info = results.pop("info")
-    sooner = (bad_row <= a.shape[-1]) & ((info == 0) | (bad_row < info))
-    info = jnp.where(sooner, bad_row, info)
+    names = [name for name in wants if name != "info" and (name != "solution" or columns)]
+    results = {"pos": _positive, "gen": _general}[kind](site, a, *columns, wants=names)
     if columns:
         results["solution"] = spread_nan(unfold(results["solution"], shared, -1, b[0]))
     elif b:
-        results["solution"] = b[0]
-    return [info if name == "info" else nan_where(info > 0, results[name]) for name in wants]
+        results["solution"] = jnp.zeros(
+            (*jnp.broadcast_shapes(a.shape[:-2], b[0].shape[:-2]), *b[0].shape[-2:]), a.dtype
+        )
+    return [results[name] for name in wants]
 
 
 _system = Operation("system", _results, _compute)
 
 
 @_system.derivative
-def _(primals: Sequence[jax.Array], tangents: Sequence[Any], *, wants: tuple[str, ...]) -> Any:
+def _(
+    primals: Sequence[jax.Array], tangents: Sequence[Any], *, kind: str, wants: tuple[str, ...]
+) -> Any:
     a, da, db = primals[0], tangents[0], tangents[1] if tangents[1:] else None
-    needs = ["factor"] * ("solution" in wants) + ["coinverse"] * (
-        "logdet" in wants and da is not None
-    )
-    results = system(*primals, wants=tuple(dict.fromkeys([*wants, *needs])))
+    needs = [*_FACTORS[kind]] if "solution" in wants else []
+    if da is not None and {"logdet", "sign"} & set(wants):
+        needs.append("coinverse")
+    results = system(*primals, kind=kind, wants=tuple(dict.fromkeys([*wants, *needs])))
     if da is not None:
-        da = alike(da, next((results[n] for n in (*needs, *wants) if results[n].ndim == a.ndim), a))
+        da = alike(da, next((x for x in results.values() if x.shape == a.shape), a))
 
     def slope(name: str) -> jax.Array | None:
         y = results[name]
         if name == "solution":
-            return _differentiate_solve(a, results["factor"], y, da, db, adjoint=False)
-        if da is None or name in ("factor", "info"):
+            factors = [results[name] for name in _FACTORS[kind]]
+            factors[1:] = [order[..., None] for order in factors[1:]]
+            return _differentiate_solve(a, factors, y, da, db, adjoint=False)
+        if da is None:
             return None
-        if name == "logdet":  # the trace of A^-1 dA
-            return (results["coinverse"].conj() * da).real.sum((-2, -1))
-        # d(A^-1) = -A^-1 dA A^-1
-        return -matmul(y, matmul(da, y, like=y, adjoints=(name == "coinverse", False)), like=y)
+        if name in ("inverse", "coinverse"):  # d(A^-1) = -A^-1 dA A^-1
+            return -matmul(y, matmul(da, y, like=y, adjoints=(name == "coinverse", False)), like=y)
+        if name == "logdet" or (name == "sign" and kind == "gen" and jnp.iscomplexobj(a)):
+            trace = (results["coinverse"].conj() * da).sum((-2, -1))  # of A^-1 dA
+            return trace.real if name == "logdet" else y * (trace - trace.real)
+        return None
 
     return [results[name] for name in wants], [slope(name) for name in wants]
 
 
 def _differentiate_solve(
-    a: jax.Array, factor: jax.Array, x: jax.Array, da: Any, db: Any, *, adjoint: bool
+    a: jax.Array, factors: Sequence[jax.Array], x: jax.Array, da: Any, db: Any, *, adjoint: bool
 ) -> jax.Array | None:
     """op(A) X = B, so op(A) dX = dB - op(dA) X."""
     change = add(db, None if da is None else matmul(da, -x, like=x, adjoints=(adjoint, False)))
-    return None if change is None else _resolve(factor, change, a, adjoint=adjoint)[0]
+    return None if change is None else _resolve(a, change, *factors, adjoint=adjoint)[0]
 
 
-# Solves op(A) X = B with a factor at hand. A is an operand only to receive derivatives.
+def _solve_again(
+    site: Site, a: jax.Array, b: jax.Array, factor: jax.Array, *order: jax.Array, adjoint: bool
+) -> list[jax.Array]:
+    if not order:
+        return [run_substitution(site, factor, b, lower=False, adjoints=(True, False), unit=False)]
+    b = b if adjoint else run_permutation(site, b, *order, undo=False)
+    for lower in (not adjoint, adjoint):
+        b = run_substitution(site, factor, b, lower=lower, adjoints=(adjoint,), unit=lower)
+    return [run_permutation(site, b, *order, undo=True) if adjoint else b]
+
+
+# Solves op(A) X = B with factors at hand. A is an operand only to receive derivatives.
 _resolve = Operation(
     "resolve",
-    lambda factor, b, a, *, adjoint: [Result(b.shape[-2:], b.dtype, (0, 1), like=1)],
-    lambda site, factor, b, a, *, adjoint: [
-        run_substitution(site, factor, b, lower=False, adjoints=(True, False), unit=False)
-    ],
+    lambda a, b, *factors, adjoint: [Result(b.shape[-2:], b.dtype, (0, 1), like=1)],
+    _solve_again,
 )
-_resolve.adjoint(lambda g, factor, b, a, *, adjoint: _resolve(factor, g, a, adjoint=not adjoint)[0])
+_resolve.adjoint(
+    lambda g, a, b, *factors, adjoint: _resolve(a, g, *factors, adjoint=not adjoint)[0]
+)
 
 
 @_resolve.derivative
 def _(primals: Sequence[jax.Array], tangents: Sequence[Any], *, adjoint: bool) -> Any:
-    (factor, _, a), (_, db, da) = primals, tangents
+    (a, _, *factors), (da, db, *_) = primals, tangents
     (x,) = _resolve(*primals, adjoint=adjoint)
-    return [x], [_differentiate_solve(a, factor, x, da, db, adjoint=adjoint)]
+    return [x], [_differentiate_solve(a, factors, x, da, db, adjoint=adjoint)]

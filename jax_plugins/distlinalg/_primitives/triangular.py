@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from .define import Operation, Result, add
 from .lowering import Site, fold, shared_dimensions, unfold
 from .masks import nan_where, offsets, spread_nan
-from .product import matmul, triangle
+from .product import matmul
+from .rearrange import adjoint, triangle
 from .shardings import alike
 
 
@@ -18,6 +19,11 @@ def substitute(
 ) -> jax.Array:
     """Multiplies b by t^-1, or t^-H, once for each entry of `adjoints` in turn."""
     return _substitute(t, b, lower=lower, adjoints=adjoints, unit=unit)[0]
+
+
+def divide_right(b: jax.Array, upper: jax.Array) -> jax.Array:
+    """b U^-1"""
+    return adjoint(substitute(upper, adjoint(b), lower=False, adjoints=(True,)), like=b)
 
 
 def run_substitution(site: Site, t: jax.Array, b: jax.Array, **bound: Any) -> jax.Array:
@@ -46,11 +52,11 @@ def _(primals: Sequence[jax.Array], tangents: Sequence[Any], *, adjoints: Any, *
     if dt is None:
         return [[substitute(t, y, adjoints=adjoints, **bound)] for y in (x, dx)]
     dt = triangle(alike(dt, t), lower=bound["lower"], diagonal=0 if bound["unit"] else 1)
-    for adjoint in adjoints:
+    for flip in adjoints:
         # op(T) X = B, so op(T) dX = dB - op(dT) X
-        x = substitute(t, x, adjoints=(adjoint,), **bound)
-        change = add(dx, matmul(dt, -x, like=x, adjoints=(adjoint, False)))
-        dx = substitute(t, change, adjoints=(adjoint,), **bound)
+        x = substitute(t, x, adjoints=(flip,), **bound)
+        change = add(dx, matmul(dt, -x, like=x, adjoints=(flip, False)))
+        dx = substitute(t, change, adjoints=(flip,), **bound)
     return [x], [dx]
 
 

@@ -1,12 +1,17 @@
 """Matrix products that never gather an operand, as XLA's partitioner would on a 1-D mesh."""
 
+import functools
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ..._layout import Index, Layout, Line, Matrix, blank
+from ..._layout import Axis, Index, Layout, Line, Matrix, blank
 from ..kernels import Kernels, sweep
 from .tiled import Tiled
+
+dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
 def summa(left: Matrix, right: Matrix, block: int, kernels: Kernels) -> Matrix:
@@ -22,7 +27,8 @@ def summa(left: Matrix, right: Matrix, block: int, kernels: Kernels) -> Matrix:
 
     step(0, beta=0)
     sweep(left.layout.cols.tiles - 1, lambda k: step(k + 1, beta=1), c)
-    return c.matrix()
+    result = c.matrix()
+    return result.holding(jnp.where(result.inside(), c.array, 0))
 
 
 def _rows_of(a: Matrix, axis: Line) -> Matrix:
@@ -31,21 +37,45 @@ def _rows_of(a: Matrix, axis: Line) -> Matrix:
     return a.holding(lax.dynamic_slice_in_dim(padded, axis.me * axis.block, axis.block))
 
 
-def _dot(a: Matrix, b: Matrix) -> jax.Array:
-    return jnp.matmul(a.local, b.local, precision=lax.Precision.HIGHEST)
+def by_small(a: Matrix, b: jax.Array) -> Matrix:
+    """The product of a matrix in blocks of whole rows and one that every rank holds."""
+    layout = Layout(a.layout.rows, Axis.contiguous(b.shape[1], 1))
+    return Matrix(dot(a.local, b), layout, a.grid)
 
 
-def outer(left: Matrix, right: Matrix, layout: Layout) -> Matrix:
+def _outer(left: Matrix, right: Matrix, layout: Layout) -> Matrix:
     """The product of two replicated matrices. Each rank forms its own block."""
     rows, cols = layout.lines(left.grid.rank())
-    local = _dot(_rows_of(left, rows), _rows_of(right.H, cols).H)
+    local = dot(_rows_of(left, rows).local, _rows_of(right.H, cols).H.local)
     return Matrix(local, layout, left.grid)
 
 
-def apply(a: Matrix, x: Matrix) -> Matrix:
+def _apply(a: Matrix, x: Matrix) -> Matrix:
     """The replicated product of a matrix in blocks, which stays in place, and a replicated one."""
     rows, cols = a.lines()
-    part = _dot(a, _rows_of(x, cols))
+    part = dot(a.local, _rows_of(x, cols).local)
     stack = jnp.zeros((rows.parts, *part.shape), part.dtype).at[rows.me].set(part)
     whole = a.grid.sum(stack).reshape(-1, x.shape[1])[: rows.size]
     return Matrix(whole, Layout.blocks(whole.shape, (1, 1)), a.grid)
+
+
+def multiply(a: Matrix, b: Matrix, result: Layout, block: int, kernels: Kernels) -> Matrix:
+    """Of A, B and C, which come and go in blocks, one that is much the smallest travels whole."""
+    ranks, (m, k), n = a.grid.size, a.shape, b.shape[1]
+    if a.layout.replicated and b.layout.replicated:
+        return _outer(a, b, result)
+    if result.replicated and b.layout.replicated:
+        return _apply(a, b)
+    if result.replicated and a.layout.replicated:
+        return _apply(b.H, a.H).H
+
+    def small(shape: tuple[int, int]) -> bool:
+        return ranks * math.prod(shape) <= max(m * k, k * n, m * n)
+
+    if a.layout.rows.parts == result.rows.parts == ranks and small(b.shape):
+        return by_small(a, b.replicated().local)
+    if b.layout.cols.parts == result.cols.parts == ranks and small(a.shape):
+        return by_small(b.H, a.H.replicated().local).H
+    if a.layout.cols.parts == b.layout.rows.parts == ranks and small(result.shape):
+        return Matrix(a.grid.sum(dot(a.local, b.local)), Layout.blocks((m, n), (1, 1)), a.grid)
+    return summa(a, b, block, kernels)

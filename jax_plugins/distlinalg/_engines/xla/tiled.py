@@ -38,6 +38,27 @@ class Tiled(Buffer):
         column = self.read((0, self.cols.offset(k)), (self.rows.local_size, self.cols.block))
         return Buffer(self.grid.broadcast_across(column, self.cols.owns(k)))
 
+    def whole_column(self, k: Index) -> jax.Array:
+        """Tile column k at its full height, on every rank."""
+        column = self.read((0, self.cols.offset(k)), (self.rows.local_size, self.cols.block))
+        return self.grid.sum(self.rows.spread(column, self.cols.owns(k)))
+
+    def set_column(self, k: Index, mine: jax.Array, start: Index) -> None:
+        """Replaces my rows of tile column k, from global row `start` on."""
+        corner = 0, self.cols.offset(k)
+        replaced = self.cols.owns(k) & (self.rows.indices() >= start)[:, None]
+        self.write(corner, jnp.where(replaced, mine, self.read(corner, mine.shape)))
+
+    def whole_rows(self, index: jax.Array) -> jax.Array:
+        """The rows with these global indices, in my columns."""
+        rows = jnp.take(self.array, self.rows.local(index), axis=0, mode="clip")
+        self.array, rows = jax.lax.optimization_barrier((self.array, rows))
+        return self.grid.broadcast_down(rows, (self.rows.owner(index) == self.rows.me)[:, None])
+
+    def set_row(self, k: Index, row: jax.Array) -> None:
+        corner = self.rows.offset(k), 0
+        self.write(corner, jnp.where(self.rows.owns(k), row, self.read(corner, row.shape)))
+
     def for_my_rows(self, row_panel: Buffer) -> Buffer:
         """The tiles of a row panel whose numbers are those of my tile rows."""
         if self.grid.size == 1:
@@ -51,6 +72,11 @@ class Tiled(Buffer):
             return column_panel
         tiles, mine = _redeal(column_panel.array, 0, self.rows, self.cols)
         return Buffer(self.grid.broadcast_down(tiles, mine[:, None]))
+
+
+def from_row(panel: jax.Array, start: Index) -> jax.Array:
+    """A panel's rows from `start` on, moved to the top, above zeros that keep its shape static."""
+    return jnp.take(panel, jnp.arange(len(panel)) + start, axis=0, mode="fill", fill_value=0)
 
 
 def _redeal(panel: jax.Array, axis: int, held: Line, wanted: Line) -> tuple[jax.Array, jax.Array]:

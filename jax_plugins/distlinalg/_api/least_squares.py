@@ -1,0 +1,163 @@
+"""QR, the pseudoinverse and least squares."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
+
+from .. import _jax_private, _options, _primitives
+from .._primitives import add, adjoint, flipped, matmul, per_row
+from .arguments import align, compiled, promote, require_choice, require_matrix, require_square
+from .spectra import any_svd
+
+_FIRST, _SECOND, _BOTH = (True, False), (False, True), (True, True)  # which factors are adjoints
+
+
+@compiled("a")
+def qr(a: ArrayLike, mode: str = "reduced") -> Any:
+    """The QR factorization, as `jnp.linalg.qr`.
+
+    Args:
+      a: shape (..., m, n), of any rank. With k = min(m, n):
+      mode: "reduced" gives `(Q, R)` of shapes (m, k) and (k, n); "complete" (m, m) and (m, n);
+        "r" gives R alone; "raw" gives NumPy's Householder form `(h, tau)`.
+
+    The signs of R's diagonal may differ from LAPACK's.
+    """
+    require_choice("qr", "mode", mode, ("reduced", "complete", "r", "raw", "full"))
+    (a,) = promote("qr", a)
+    require_matrix("qr", a)
+    results = _primitives.qr(a, "reduced" if mode == "full" else mode)
+    return results[0] if mode == "r" else _jax_private.QRResult(*results)
+
+
+def _inverted(s: jax.Array, keep: jax.Array) -> jax.Array:
+    """NaN stays, so that a failure shows in all that follows."""
+    return jax.lax.stop_gradient(jnp.where(keep | jnp.isnan(s), 1 / s, 0))
+
+
+# In these two, `svd` is (u, 1 / s, vh). It has no derivative: theirs are taken through a, by the
+# formulas of Golub and Pereyra, which hold at constant rank and never divide by a gap.
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _pseudoinverse(options: _options.Options, a: jax.Array, svd: Any) -> jax.Array:
+    u, inverse, vh = svd
+    with _primitives.under(options):
+        return matmul(vh * per_row(inverse, vh), u, like=flipped(a), adjoints=_BOTH)
+
+
+@_pseudoinverse.defjvp
+def _(options: _options.Options, primals: Any, tangents: Any) -> Any:
+    # dP = -P dA P + P P^H dA^H (1 - A P) + (1 - P A) dA^H P^H P, never forming the larger square.
+    (a, svd), da = primals, tangents[0]
+    result = _pseudoinverse(options, a, svd)
+    with _primitives.under(options):
+        wide = a.shape[-2] < a.shape[-1]
+        a, da, p = (adjoint(x) if wide else x for x in (a, _primitives.alike(da, a), result))
+        square = functools.partial(matmul, like=a)
+        gram, pda = square(p, p, adjoints=_SECOND), square(p, da)
+        turned = adjoint(pda)
+        right = square(gram, square(da, a, adjoints=_FIRST))
+        left = turned - square(square(p, a), turned)
+        dp = matmul(left - pda - right, p, like=p) + matmul(gram, da, like=p, adjoints=_SECOND)
+        return result, _primitives.broadcast_like(adjoint(dp) if wide else dp, result)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _solution(options: _options.Options, a: jax.Array, b: jax.Array, svd: Any) -> jax.Array:
+    # Factor by factor: a product with the pseudoinverse would not be backward stable.
+    u, inverse, vh = svd
+    with _primitives.under(options):
+        y = matmul(u, b, like=b, adjoints=_FIRST)
+        return matmul(vh, y * per_row(inverse, y), like=b, adjoints=_FIRST)
+
+
+@functools.partial(_solution.defjvp, symbolic_zeros=True)
+def _(options: _options.Options, primals: Any, tangents: Any) -> Any:
+    # dx = P (db - dA x + P^H dA^H r - A z) + z, with r = b - A x and z = dA^H P^H x.
+    (a, b, svd), (da, db, _) = primals, tangents
+    x, p = _solution(options, a, b, svd), _pseudoinverse(options, a, svd)
+    with _primitives.under(options):
+        times = functools.partial(matmul, like=b)
+        change, z = None if isinstance(db, SymbolicZero) else db, None
+        if not isinstance(da, SymbolicZero):
+            da, r = _primitives.alike(da, a), add(b, -times(a, x))
+            z = times(da, times(p, x, adjoints=_FIRST), adjoints=_FIRST)
+            back = times(p, times(da, r, adjoints=_FIRST), adjoints=_FIRST)
+            change = add(change, back - times(da, x) - times(a, z))
+        return x, add(z, times(p, change))
+
+
+@compiled("a", "rtol", "rcond")
+def pinv(
+    a: ArrayLike,
+    rtol: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rcond: ArrayLike | None = None,
+) -> jax.Array:
+    """The pseudoinverse, as `jnp.linalg.pinv`.
+
+    Args:
+      a: shape (..., m, n).
+      rtol: singular values up to this fraction of the largest count as zero. By default
+        10 max(m, n) eps. `rcond` is another name for it.
+      hermitian: use (a + a^H) / 2, and its eigenvectors, which cost less.
+    """
+    if rtol is not None and rcond is not None:
+        raise ValueError("pinv got both rtol and rcond, which mean the same. Pass one.")
+    (a,) = promote("pinv", a)
+    require_matrix("pinv", a)
+    if hermitian:
+        require_square("pinv", "a Hermitian matrix", a)
+        a = _primitives.hermitian(a)
+        s, _, u = _primitives.eigh(jax.lax.stop_gradient(a))
+        vh = adjoint(u)
+    else:
+        u, s, vh = any_svd(jax.lax.stop_gradient(a))
+    default = 10 * max(a.shape[-2:]) * jnp.finfo(a.dtype).eps
+    cutoff = jnp.asarray(next(x for x in (rtol, rcond, default) if x is not None), s.dtype)
+    keep = abs(s) > cutoff[..., None] * abs(s).max(-1, keepdims=True, initial=0)
+    return _primitives.alike(_pseudoinverse(_options.current(), a, (u, _inverted(s, keep), vh)), a)
+
+
+@compiled("a", "b", "rcond")
+def lstsq(
+    a: ArrayLike, b: ArrayLike, rcond: float | None = None, *, numpy_resid: bool = False
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """The least-squares solution of least norm, as `jnp.linalg.lstsq`, with batches too.
+
+    Args:
+      a: shape (..., m, n), of any rank.
+      b: shape (m,) or (..., m, k).
+      rcond: singular values below this fraction of the largest count as zero. By default
+        max(m, n) eps; if negative, eps.
+      numpy_resid: not supported, since the shape of NumPy's residuals depends on the rank.
+
+    Returns:
+      `(x, residuals, rank, singular_values)`, with a squared residual norm for each column of b.
+    """
+    if numpy_resid:
+        raise NotImplementedError(
+            "lstsq does not support numpy_resid=True. NumPy returns no residuals if rank < n or "
+            "m <= n: test the returned rank instead."
+        )
+    a, b = promote("lstsq", a, b)
+    require_matrix("lstsq", a)
+    m, n = a.shape[-2:]
+    if b.ndim == 0 or b.shape[-min(b.ndim, 2)] != m:
+        raise ValueError(f"lstsq needs b of shape ({m},) or (..., {m}, k), but got {b.shape}.")
+    matrix, columns = align("lstsq", a, b[:, None] if b.ndim == 1 else b)
+    u, s, vh = any_svd(matrix)
+    eps = jnp.finfo(a.dtype).eps
+    cutoff = eps * max(m, n) if rcond is None else jnp.where(rcond < 0, eps, rcond)
+    keep = (s > 0) & (s >= jnp.asarray(cutoff, s.dtype) * s[..., :1])
+    factors = jax.lax.stop_gradient((u, _inverted(s, keep), vh))
+    x = _solution(_options.current(), matrix, columns, factors)
+    r = add(columns, -matmul(matrix, x, like=columns))
+    rank, s = keep.sum(-1).reshape(a.shape[:-2]), s.reshape(*a.shape[:-2], min(m, n))
+    return x.squeeze(-1) if b.ndim == 1 else x, (r * r.conj()).real.sum(-2), rank, s

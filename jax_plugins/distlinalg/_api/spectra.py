@@ -1,0 +1,150 @@
+"""Eigenvalues, singular values and the polar decomposition."""
+
+from typing import Any
+
+import jax
+from jax.typing import ArrayLike
+
+from .. import _jax_private, _primitives
+from .._primitives import adjoint, hermitian, matmul, window
+from .arguments import (
+    align,
+    compiled,
+    promote,
+    require_choice,
+    require_matrix,
+    require_range,
+    require_square,
+)
+
+
+def _eigh(
+    function: str, a: Any, b: Any, uplo: str | None, symmetrize: bool, subset: Any, vectors: bool
+) -> list[jax.Array]:
+    require_choice(function, "UPLO", uplo, (None, "L", "U"))
+    a, *rest = promote(function, a, *([] if b is None else [b]))
+    require_square(function, "a matrix", a)
+    if rest and rest[0].shape[-2:] != a.shape[-2:]:
+        raise ValueError(f"{function} needs b of a's order, but got {rest[0].shape} for {a.shape}.")
+    read = "both" if symmetrize else "upper" if uplo == "U" else "lower"
+    subset = require_range(function, subset, a.shape[-1])
+    return _primitives.eigh(*align(function, a, *rest), read=read, subset=subset, vectors=vectors)
+
+
+@compiled("a", "b")
+def eigh(
+    a: ArrayLike,
+    UPLO: str | None = None,
+    symmetrize_input: bool = True,
+    *,
+    b: ArrayLike | None = None,
+    subset_by_index: tuple[int, int] | None = None,
+    with_info: bool = False,
+) -> Any:
+    """Eigenvalues, ascending, and eigenvectors of a Hermitian matrix, as `jnp.linalg.eigh`.
+
+    Args:
+      a: shape (..., n, n).
+      UPLO: the triangle to read, "L" (the default) or "U", if `symmetrize_input` is false.
+      symmetrize_input: use (a + a^H) / 2, and likewise for `b`.
+      b: positive definite. Solve a v = w b v, with v^H b v = 1.
+      subset_by_index: (lo, hi) gives eigenpairs lo to hi - 1.
+      with_info: return `(result, info)`. `info` is 0; or 1 if `a` is not finite or the iteration
+        failed; or n + i if b's leading minor of order i is not positive definite.
+    """
+    w, info, v = _eigh("eigh", a, b, UPLO, symmetrize_input, subset_by_index, vectors=True)
+    result = _jax_private.EighResult(w, v)
+    return (result, info) if with_info else result
+
+
+@compiled("a", "b")
+def eigvalsh(
+    a: ArrayLike,
+    UPLO: str | None = "L",
+    *,
+    symmetrize_input: bool = True,
+    b: ArrayLike | None = None,
+    subset_by_index: tuple[int, int] | None = None,
+) -> jax.Array:
+    """The eigenvalues of `eigh`, at less cost."""
+    return _eigh("eigvalsh", a, b, UPLO, symmetrize_input, subset_by_index, vectors=False)[0]
+
+
+def any_svd(a: jax.Array, *, full: bool = False) -> list[jax.Array]:
+    """u, s and vh, for any shape."""
+    if a.shape[-2] >= a.shape[-1]:
+        s, u, vh = _primitives.svd(a, full=full)
+        return [u, s, vh]
+    s, v, uh = _primitives.svd(adjoint(a), full=full)
+    return [adjoint(uh), s, _primitives.alike(adjoint(v, like=a), a)]
+
+
+@compiled("a")
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    subset_by_index: tuple[int, int] | None = None,
+) -> Any:
+    """The singular value decomposition `(U, S, Vh)`, as `jnp.linalg.svd`.
+
+    Args:
+      a: shape (..., m, n), of any rank.
+      full_matrices: make U and Vh square. For a tall matrix, U is then m x m.
+      compute_uv: if false, return S alone.
+      hermitian: use (a + a^H) / 2.
+      subset_by_index: (lo, hi) keeps singular values lo to hi - 1, counted from the smallest. They
+        still come in descending order.
+    """
+    (a,) = promote("svd", a)
+    require_matrix("svd", a)
+    if hermitian:
+        require_square("svd", "a Hermitian matrix", a)
+        a = _primitives.hermitian(a)
+    m, n = a.shape[-2:]
+    lo, hi = (min(m, n) - i for i in require_range("svd", subset_by_index, min(m, n))[::-1])
+    if not compute_uv:
+        return _primitives.svd(a if m >= n else adjoint(a), vectors=False)[0][..., lo:hi]
+    if hi - lo == min(m, n):
+        return _jax_private.SVDResult(*any_svd(a, full=full_matrices))
+    if full_matrices:
+        raise ValueError("svd needs full_matrices=False with subset_by_index.")
+    u, s, vh = any_svd(a)
+    u, vh = window(u, (m, hi - lo), (0, lo)), window(vh, (hi - lo, n), (lo, 0))
+    return _jax_private.SVDResult(u, s[..., lo:hi], vh)
+
+
+def svdvals(x: ArrayLike, /) -> jax.Array:
+    """The singular values, descending, as `jnp.linalg.svdvals`."""
+    return svd(x, compute_uv=False)
+
+
+@compiled("a")
+def polar(
+    a: ArrayLike,
+    side: str = "right",
+    *,
+    method: str = "qdwh",
+    eps: float | None = None,
+    max_iterations: int | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """`(u, p)` with a = u p, or a = p u for `side="left"`, as `jax.scipy.linalg.polar`.
+
+    `u` has orthonormal columns or rows, and `p` is positive semidefinite, for any shape and rank.
+    The result is always converged: `method` is only checked, and `eps` and `max_iterations` are
+    ignored.
+    """
+    require_choice("polar", "side", side, ("right", "left"))
+    require_choice("polar", "method", method, ("qdwh", "svd"))
+    (a,) = promote("polar", a)
+    require_matrix("polar", a)
+    if a.shape[-2] >= a.shape[-1]:
+        u = _primitives.polar(a)
+    else:
+        u = _primitives.alike(adjoint(_primitives.polar(adjoint(a)), like=a), a)
+    if side == "right":
+        p = matmul(u, a, like=a, adjoints=(True, False))
+    else:
+        p = matmul(a, u, like=a, adjoints=(False, True))
+    return u, _primitives.alike(hermitian(p), a)

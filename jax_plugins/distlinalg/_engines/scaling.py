@@ -1,0 +1,36 @@
+"""Makes a matrix safe for iterations, which may overflow, underflow, or never end on NaN."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+
+def _largest(a: jax.Array, everywhere: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    """The largest real or imaginary part in each matrix, or Inf if it has a NaN."""
+    size = jnp.maximum(abs(a.real), abs(a.imag)) if jnp.iscomplexobj(a) else abs(a)
+    return everywhere(jnp.where(jnp.isfinite(a), size, jnp.inf).max((-2, -1)))
+
+
+def normalized(
+    a: jax.Array, everywhere: Callable[[jax.Array], jax.Array] = lambda x: x
+) -> tuple[jax.Array, jax.Array]:
+    """a / scale and scale, a power of 2 near the largest entry. Zeros and NaN if a is not finite.
+
+    `everywhere` takes the maximum over the ranks that share the matrix.
+    """
+    largest = _largest(a, everywhere)
+    finite, limits = jnp.isfinite(largest), jnp.finfo(a.dtype)
+    # Within these bounds its reciprocal is a normal number too, which no processor flushes.
+    bounded = jnp.clip(largest, 4 * limits.tiny, 1 / (4 * limits.tiny))
+    scale = bounded / jnp.frexp(bounded)[0]
+    scaled = jnp.where(finite[..., None, None], a * (1 / scale)[..., None, None], 0)
+    return scaled, jnp.where(finite, scale, jnp.nan)
+
+
+def finite(
+    a: jax.Array, everywhere: Callable[[jax.Array], jax.Array] = lambda x: x
+) -> tuple[jax.Array, jax.Array]:
+    """a and True, or zeros and False if it is not finite."""
+    good = jnp.isfinite(_largest(a, everywhere))
+    return jnp.where(good[..., None, None], a, 0), good

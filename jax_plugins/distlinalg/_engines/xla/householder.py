@@ -1,0 +1,115 @@
+"""QR by Householder reflectors, stored as LAPACK stores them: Q = H(0) H(1) ..., H = I - t v v^H."""
+
+import jax
+import jax.numpy as jnp
+
+from ..._layout import Index, Layout, Matrix, Span
+from ..kernels import Buffer, Kernels, sweep
+from .product import dot
+from .tiled import Tiled, from_row
+
+
+def _reflect(
+    c: Tiled,
+    cols: Span,
+    k: Index,
+    stored: jax.Array,
+    tau: jax.Array,
+    kernels: Kernels,
+    *,
+    adjoint: bool = False,
+    shift: int = 0,
+) -> None:
+    """C(:, cols) = (I - V T V^H) C(:, cols), for panel k's reflectors, or the adjoint's.
+
+    `stored` is my rows of the panel. Each vector begins `shift` rows below the diagonal.
+    """
+    block, rows = len(tau), c.rows.onward(k)
+    depth = c.rows.indices()[:, None] - (k * block + shift + jnp.arange(block))
+    v = Buffer(jnp.where(depth > 0, stored, (depth == 0).astype(stored.dtype)))
+    gram, w, tw = (
+        Buffer(jnp.zeros((block, n), tau.dtype)) for n in (block, *[c.cols.local_size] * 2)
+    )
+    kernels.gemm(1, v[rows, :].H, v[rows, :], gram.whole)
+    kernels.gemm(1, v[rows, :].H, c[rows, cols], w[:, cols])
+    gram.array, w.array = c.grid.sum_down((gram.array, w.array))
+    # T^-1 is diag(1 / tau) plus the strict upper triangle of V^H V. Some tau may be zero.
+    t = Buffer(jnp.diag(tau))
+    kernels.trsm(Buffer(tau[:, None] * gram.array).whole, t.whole, unit=True)
+    kernels.gemm(1, t.whole.H if adjoint else t.whole, w[:, cols], tw[:, cols])
+    kernels.gemm(-1, v[rows, :], tw[:, cols], c[rows, cols])
+
+
+def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
+    """R with the vectors below it, and the scalars."""
+    a = Tiled(matrix)
+    block, steps = a.rows.block, min(a.rows.tiles, a.cols.tiles)
+    scalars = Buffer(jnp.zeros((steps, block), a.array.dtype))
+
+    def step(k: Index) -> None:
+        top = k * block
+        panel = from_row(a.whole_column(k), top)
+        transposed, tau = a.grid.once(lambda x: tuple(jnp.linalg.qr(x, mode="raw")), panel)
+        scalars.write((k, 0), tau[None])
+        stored = a.rows.pick(jnp.roll(transposed.T, top, axis=0))
+        a.set_column(k, stored, top)
+        _reflect(a, a.cols.after(k), k, stored, tau, kernels, adjoint=True)
+
+    sweep(steps, step, a, scalars)
+    return a.matrix(), scalars.array.ravel()[: min(matrix.shape)]
+
+
+def apply(
+    reflectors: Matrix,
+    tau: jax.Array,
+    matrix: Matrix,
+    kernels: Kernels,
+    *,
+    shift: int = 0,
+    triangular: bool = False,
+) -> Matrix:
+    """Q C, where C's rows are dealt out as the reflectors' are, and C may be upper triangular."""
+    c, block = Tiled(matrix), reflectors.layout.cols.block
+    scalars = jnp.pad(tau, (0, -len(tau) % block)).reshape(-1, block)
+
+    def step(k: Index) -> None:
+        cols = c.cols.onward(k) if triangular else c.cols.all()
+        stored = Tiled(reflectors).column_panel(k).array
+        _reflect(c, cols, k, stored, scalars[k], kernels, shift=shift)
+
+    sweep(len(scalars), step, c, reverse=True)
+    return c.matrix()
+
+
+def form_q(reflectors: Matrix, tau: jax.Array, columns: int, kernels: Kernels) -> Matrix:
+    """The leading columns of Q."""
+    identity = reflectors.resized((reflectors.shape[0], columns)).identity()
+    return apply(reflectors, tau, identity, kernels, triangular=True)
+
+
+def extract_r(reflectors: Matrix, rows: int) -> Matrix:
+    r = reflectors.resized((rows, reflectors.shape[1]))
+    return r.holding(jnp.where(r.offsets() >= 0, r.stored, 0))
+
+
+def tall_skinny(a: Matrix) -> tuple[Matrix, jax.Array, Matrix]:
+    """A = (Q S) R, for a matrix in blocks of whole rows. Q is my rows' own factor, S is n x n.
+
+    This is TSQR: triangles are stacked and factored again, along grid rows and then down. It is as
+    stable as Householder QR at any condition number, and takes four collectives in all.
+    """
+    grid, n = a.grid, a.shape[1]
+    q, r = jnp.linalg.qr(a.local)
+    s = jnp.eye(n, dtype=r.dtype)
+    row, col = divmod(grid.rank(), grid.cols)
+    for count, me, broadcast in (
+        (grid.cols, col, grid.broadcast_across),
+        (grid.rows, row, grid.broadcast_down),
+    ):
+        if count > 1:
+            stack = broadcast(r, (jnp.arange(count) == me)[:, None, None])
+            # All take the first one's factors, since they need not round alike.
+            both = broadcast(jnp.concatenate(jnp.linalg.qr(stack.reshape(-1, n))), me == 0)
+            parts = both.reshape(count + 1, n, n)
+            s, r = dot(s, parts[me]), parts[count]
+    return a.holding(q), s, Matrix(r, Layout.blocks((n, n), (1, 1)), grid)

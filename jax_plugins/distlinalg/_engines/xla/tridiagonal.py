@@ -1,0 +1,66 @@
+"""Reduces a Hermitian matrix to a real tridiagonal one: A = Q T Q^H."""
+
+import jax
+import jax.numpy as jnp
+
+from ..._layout import Index, Matrix
+from ..kernels import Buffer, Kernels, sweep
+from .product import dot
+from .tiled import Tiled
+
+
+def _reflector(column: jax.Array, head: Index) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """v, tau and a real beta such that (I - tau v v^H)^H takes column[head:] to beta e1."""
+    index = jnp.arange(len(column))
+    x = jnp.where(index >= head, column, 0)
+    alpha, norm = jnp.where(index == head, x, 0).sum(), jnp.linalg.norm(x)
+    # The matrix has entries up to 1, so this much is negligible, and its square does not underflow.
+    negligible = norm < jnp.finfo(column.dtype).eps ** 2
+    beta = jnp.where(negligible, 1, jnp.where(alpha.real > 0, -norm, norm))
+    v = jnp.where(index == head, 1, x / (alpha - beta))
+    return v, jnp.where(negligible, 0, (beta - alpha) / beta), jnp.where(negligible, 0, beta)
+
+
+def reduce(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array, jax.Array, jax.Array]:
+    """The reflectors, their scalars, and T's diagonal and subdiagonal. Reads all of A.
+
+    As in LAPACK, a panel's updates A -= V W^H + W V^H are put off until it ends. Every rank holds V
+    and W, so that a column needs one collective: the sum that completes the product A v.
+    """
+    a = Tiled(matrix)
+    rows, cols, block, dtype = a.rows, a.cols, a.rows.block, a.array.dtype
+    height, n = rows.tiles * block, rows.size
+    found = Buffer(jnp.zeros((height, 3), dtype))  # tau, diagonal, subdiagonal
+
+    def partners(vw: jax.Array) -> jax.Array:
+        """Swaps each v with its w, along the first axis."""
+        return vw.reshape(block, 2, *vw.shape[1:])[:, ::-1].reshape(vw.shape)
+
+    def step(k: Index) -> None:
+        panel = a.whole_column(k).T
+        vw = Buffer(jnp.zeros((2 * block, height), dtype))  # rows: v0, w0, v1, w1, ...
+
+        def column(c: Index) -> None:
+            j = k * block + c
+            x = panel[c] - dot(partners(vw.array[:, j]).conj(), vw.array)
+            v, tau, beta = _reflector(x, j + 1)
+            found.write((j, 0), jnp.stack([tau, x[j], beta])[None])
+
+            i, rest = rows.onward(k), cols.onward(k)
+            product = Buffer(jnp.zeros((rows.local_size, 1), dtype))
+            kernels.gemm(1, a[i, rest], Buffer(cols.pick(v)[:, None])[rest, :], product[i, :])
+            y = a.grid.sum(rows.spread(product.array[:, 0]))
+            y -= dot(partners(dot(vw.array, v.conj())).conj(), vw.array)
+            y = jnp.where(jnp.arange(height) > j, y, 0)
+            w = tau * y - abs(tau) ** 2 / 2 * dot(v.conj(), y).real * v
+            vw.write((2 * c, 0), jnp.stack([v, w]))
+
+        sweep(block, column, vw, found)
+        left, right = Buffer(rows.pick(vw.array.T)), Buffer(cols.pick(partners(vw.array).T))
+        a.set_column(k, left.array[:, ::2], 0)
+        i, j = rows.after(k), cols.after(k)
+        kernels.gemm(-1, left[i, :], right[j, :].H, a[i, j])
+
+    sweep(rows.tiles, step, a, found)
+    tau, diagonal, subdiagonal = found.array[:n].T
+    return a.matrix(), tau, diagonal.real, subdiagonal[:-1].real

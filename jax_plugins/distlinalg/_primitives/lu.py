@@ -1,0 +1,63 @@
+"""The LU factors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from .define import Operation, Result
+from .lowering import Site
+from .masks import nan_where
+from .product import matmul
+from .rearrange import permute, triangle, window, with_diagonal
+from .shardings import alike
+from .triangular import divide_right, substitute
+
+
+def lu(a: jax.Array) -> list[jax.Array]:
+    """L and U in one matrix, the pivots, and info. A singular matrix has factors too."""
+    return _lu(a)
+
+
+def first_bad_pivot(diagonal: jax.Array) -> jax.Array:
+    """LAPACK's info, from U's diagonal."""
+    n = diagonal.shape[-1]
+    good = jnp.isfinite(diagonal) & (diagonal != 0)
+    first = jnp.where(good, n + 1, jnp.arange(1, n + 1, dtype=jnp.int32)).min(-1, initial=n + 1)
+    return jnp.where(first > n, 0, first)
+
+
+def _results(a: Any) -> list[Result]:
+    pivots = Result((min(a.shape[-2:]),), jnp.int32, (0,))
+    return [Result(a.shape[-2:], a.dtype, (0,), like=0), pivots, Result((), jnp.int32, (0,))]
+
+
+def _compute(site: Site, a: jax.Array) -> list[jax.Array]:
+    k = min(a.shape[-2:])
+    types = [(a.shape[-2:], a.dtype), ((k,), jnp.int32), ((k,), a.dtype)]
+    factors, pivots, diagonal = site.run("lu", [a], types, wants=("lu", "pivots", "diagonal"))
+    return [nan_where(~jnp.isfinite(diagonal).all(-1), factors), pivots, first_bad_pivot(diagonal)]
+
+
+_lu = Operation("lu", _results, _compute)
+
+
+@_lu.derivative
+def _(primals: Sequence[jax.Array], tangents: Sequence[Any]) -> Any:
+    # P A = L U gives F = L^-1 P dA U^-1 = L^-1 dL + dU U^-1: a strictly lower and an upper part.
+    # A matrix that is not square is taken as part of one that is, with ones on the diagonal.
+    factors, pivots, info = lu(*primals)
+    m, n = factors.shape[-2:]
+    square = (max(m, n),) * 2
+    da = permute(alike(tangents[0], factors), lax.linalg.lu_pivots_to_permutation(pivots, m))
+    both = window(factors, square)
+    if m > n:
+        both += with_diagonal((jnp.arange(m) >= n).astype(both.dtype), both)
+    f = substitute(both, window(da, square, like=both), lower=True, adjoints=(False,), unit=True)
+    f = divide_right(f, both)
+    below = triangle(f, lower=True, diagonal=0)
+    dl = below + matmul(triangle(both, lower=True, diagonal=0), below, like=below)
+    du = matmul(triangle(f, lower=False), triangle(both, lower=False), like=below)
+    return [factors, pivots, info], [window(dl + du, (m, n), like=factors), None, None]

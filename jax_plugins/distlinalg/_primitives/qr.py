@@ -1,0 +1,62 @@
+"""The QR factorization."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from .define import Operation, Result, add
+from .lowering import Site
+from .masks import nan_where, offsets
+from .product import matmul
+from .rearrange import adjoint, flipped, triangle, window
+from .shardings import alike
+from .triangular import divide_right
+
+
+def qr(a: jax.Array, mode: str) -> list[jax.Array]:
+    """The results of NumPy's mode "reduced", "complete", "r" or "raw"."""
+    return _qr(a, mode=mode, raw_axes=flipped(a) if mode == "raw" else ())
+
+
+def _results(a: Any, *, mode: str, raw_axes: Any = ()) -> list[Result]:
+    m, n = a.shape[-2:]
+    k = m if mode == "complete" else min(m, n)
+    if mode == "raw":
+        return [Result((n, m), a.dtype, (0,), axes=raw_axes), Result((k,), a.dtype, (0,))]
+    q, r = (Result(shape, a.dtype, (0,), like=0) for shape in ((m, k), (k, n)))
+    return [r] if mode == "r" else [q, r]
+
+
+def _compute(site: Site, a: jax.Array, *, mode: str, raw_axes: Any) -> list[jax.Array]:
+    types = [(r.shape, r.dtype) for r in _results(a, mode=mode)]
+    wants = {"raw": ("raw", "tau"), "r": ("r",)}.get(mode, ("q", "r"))
+    size = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
+    results = list(site.run("qr", [a], types, wants=wants, size=size))
+    if a.size == 0 and wants[0] == "q":
+        results[0] = (offsets(results[0]) == 0).astype(a.dtype)
+    failed = ~jnp.isfinite(a).all((-2, -1))
+    return [nan_where(failed, x) for x in results]
+
+
+_qr = Operation("qr", _results, _compute)
+
+
+@_qr.derivative
+def _(primals: Sequence[jax.Array], tangents: Sequence[Any], *, mode: str, raw_axes: Any) -> Any:
+    # With X = dA R^-1 on the leading square, Q^H X = W + dR R^-1. W = Q^H dQ is skew-Hermitian, and
+    # the other term is upper triangular with a real diagonal. Needs full rank.
+    m, n = primals[0].shape[-2:]
+    if mode == "raw" or (mode == "complete" and m > n):
+        raise NotImplementedError(f'qr has no derivative in mode "{mode}". Use "reduced" or "r".')
+    k, (q, r) = min(m, n), qr(*primals, "reduced")
+    da = alike(tangents[0], q if m >= n else r)
+    x = divide_right(window(da, (m, k), like=q), window(r, (k, k)))
+    projected = matmul(q, x, like=r, adjoints=(True, False))
+    lower = triangle(projected, lower=True, diagonal=0.5)
+    w = lower - adjoint(lower)
+    dq = add(x, matmul(q, w - projected, like=q))
+    dr = add(matmul(q, da, like=r, adjoints=(True, False)), matmul(-w, r, like=r))
+    dr = triangle(dr, lower=False)
+    return ([r], [dr]) if mode == "r" else ([q, r], [dq, dr])
