@@ -1,5 +1,6 @@
 """Test matrices, backward errors, and looks inside compiled programs."""
 
+import functools
 import math
 import os
 import re
@@ -125,3 +126,56 @@ def python(*arguments, timeout=240, **environment):
 
 def command(*arguments, **keywords):
     return python("-m", "jax_plugins.distlinalg", *arguments, **keywords)
+
+
+def unitary(m, n, dtype, seed=0):
+    return np.linalg.qr(random((m, n), np.result_type(dtype, "float64"), seed))[0]
+
+
+def hard_matrices(m, n, dtype, *, symmetric=False):
+    """A stack of matrices with the spectra and scales that break iterations."""
+    k, limits = min(m, n), np.finfo(dtype)
+    u = unitary(m, k, dtype)
+    v = u if symmetric else unitary(n, k, dtype, seed=1)
+    signs = np.where(np.arange(k) % 3, 1, -1)
+    spectra = [
+        np.linspace(1, 2, k),
+        np.geomspace(1, float(limits.eps) / 10, k),  # graded
+        1 + float(limits.eps) * 3 * np.arange(k),  # clustered
+        np.repeat([1, 1e-3, 0], k)[::3],  # repeated, and rank-deficient
+        np.arange(k) == 0,
+    ]
+    stack = [(u * (signs * s)) @ adjoint(v) for s in spectra]
+    rows, cols = np.geomspace(1e-8, 1, m)[:, None], np.geomspace(1e-8, 1, n)
+    stack += [
+        stack[0] * (float(limits.max) / 1e4),
+        stack[0] * float(limits.tiny / limits.eps) * 1e3,
+    ]
+    stack += [rows * stack[0] * cols, np.eye(m, n), np.ones((m, n)), np.zeros((m, n))]
+    # The first columns are dependent, and the later ones are not.
+    stack += [
+        stack[0][:, np.maximum(np.arange(n), n // 2)]
+        if not symmetric
+        else np.ones((n, n)) - np.eye(n)
+    ]
+    # Wilkinson's matrix: its eigenvalues come in very close pairs.
+    stack += [np.eye(m, n) * abs(np.arange(n) - n // 2) + np.eye(m, n, 1) + np.eye(m, n, -1)]
+    stack = np.stack(stack)
+    return (stack / 2 + adjoint(stack) / 2 if symmetric else stack).astype(dtype)
+
+
+def assert_product(a, *factors):
+    """a is the product of the factors, to LAPACK's standard."""
+    product = functools.reduce(np.matmul, [x.astype("complex128") for x in factors])
+    assert_small(product - a, norm(a) + np.finfo(a.dtype).tiny / np.finfo(a.dtype).eps, a.dtype)
+
+
+def assert_orthonormal(q):
+    """Its columns, or its rows if there are fewer of them."""
+    q = q if q.shape[-2] >= q.shape[-1] else adjoint(q)
+    gram = adjoint(q).astype("complex128") @ q
+    assert_small(gram - np.eye(q.shape[-1]), q.shape[-2] / q.shape[-1], q.dtype)
+
+
+def diagonal_matrix(v):
+    return v[..., None] * np.eye(v.shape[-1])

@@ -40,7 +40,7 @@ class Problem:
     batch_axes: tuple[Axes, ...]  # the axes known to shard each batch dimension
     matrix_axes: tuple[Axes, Axes] = ((), ())  # and the first operand's rows and columns
     open_axes: Axes = ()  # Auto axes that may shard either
-    whole_panels: bool = False  # whether every rank holds a tile column at full height
+    panel_height: int = 0  # if every rank holds whole tile columns: their height, in matrices
 
     @property
     def largest(self) -> Shape:
@@ -105,9 +105,9 @@ def _block_size(problem: Problem, grid: Grid, platform: str) -> int:
     order, longest = min(problem.largest), max(grid.rows, grid.cols)
     wanted = NATIVE_BLOCK_SIZES.get(platform, _OTHER_BLOCK_SIZE)
     wanted = max(_SMALLEST_BLOCK, min(wanted, order // (_TILES_PER_RANK * longest)))
-    if problem.whole_panels:  # one should be a quarter of a shard at most
+    if problem.panel_height:  # one should be a quarter of a shard at most
         least = 8 if max(problem.largest) <= 4 * SMALL_ORDER else 1
-        wanted = min(wanted, max(least, order // (4 * grid.size)))
+        wanted = min(wanted, max(least, order // (4 * grid.size * problem.panel_height)))
     # Equal tiles, as many on each rank, need the least padding.
     block = ceil_div(order, longest * ceil_div(order, longest * wanted))
     alignment = 64 if block > 512 else 16 if block > _SMALLEST_BLOCK else 1

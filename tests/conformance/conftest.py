@@ -38,6 +38,10 @@ class Setting:
 
         return jax.tree.map(fetch, results)
 
+    def each(self, f, *stacks):
+        """f on one matrix of each stack after another, so that all ranks share every matrix."""
+        return self.run(lambda *xs: jax.lax.map(lambda x: f(*x), xs), *stacks)
+
 
 def _settings():
     shape = dl.make_mesh().axis_sizes
@@ -55,6 +59,11 @@ def _engine(request):
         if engine == "lax":
             patch.setattr(_plan, "NATIVE_BLOCK_SIZES", {})
         yield Setting("xla" if engine == "lax" else engine, dl.make_mesh(shape))
+
+
+def pytest_collection_modifyitems(items):
+    """The lax kernels are slow to compile, and need not go through what only composes them."""
+    items[:] = [i for i in items if not (i.get_closest_marker("composite") and "[lax" in i.name)]
 
 
 @pytest.fixture

@@ -58,6 +58,7 @@ def derivatives(f):
     return lambda a, b, da, db: jax.jvp(jax.grad(scalar(f), (0, 1)), (a, b), (da, db))
 
 
+@pytest.mark.composite
 @pytest.mark.parametrize("name", PAIRS)
 def test_first_and_second_derivatives(on, name):
     ours, stock = PAIRS[name]

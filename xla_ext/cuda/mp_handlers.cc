@@ -61,15 +61,15 @@ void* Cleared(MpCall& call, Output& result, size_t bytes) {
   return result->untyped_data();
 }
 
-// LAPACK's getrf on the m x n transpose of a. The 64-bit pivots are dealt out as its rows are, with
-// room for one more tile.
+// LAPACK's getrf on the m x n transpose of a. The 64-bit pivots are dealt out as its columns are.
+// ScaLAPACK deals them by rows, with a tile to spare, so there must be room for that too.
 void Getrf(MpCall& call, const ffi::Dictionary& attributes, Any buffer, Output result,
            Output pivots) {
   const auto m = Attribute<int64_t>(attributes, "m"), n = Attribute<int64_t>(attributes, "n");
   const Matrix a = Overwrite(call.stream(), buffer, result);
   const auto desc = call.Describe(a, m, n);
   const auto type = DataType(a.type);
-  const int64_t slots = a.rows + Attribute<int64_t>(attributes, "block");
+  const int64_t slots = std::max(a.rows, a.cols) + Attribute<int64_t>(attributes, "block");
   auto* ipiv = static_cast<int64_t*>(Cleared(call, pivots, slots * sizeof(int64_t)));
   call.Run(
       "cusolverMpGetrf",

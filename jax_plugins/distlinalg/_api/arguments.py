@@ -80,7 +80,7 @@ def align(function: str, *arrays: jax.Array) -> list[jax.Array]:
 
 
 def holds_vectors(a: jax.Array, b: jax.Array) -> bool:
-    """jax.scipy.linalg takes a b with one dimension fewer than the matrix for a batch of vectors."""
+    """Whether b is a vector, or what jax.scipy.linalg takes for a batch of vectors."""
     paired = a.ndim == b.ndim + 1 and b.ndim > 0 and b.shape[-1] == a.shape[-1]
     sizes = zip(a.shape[:-2], b.shape, strict=False)
     return b.ndim == 1 or (paired and all(1 in (m, n) or m == n for m, n in sizes))

@@ -83,7 +83,8 @@ def _(options: _options.Options, primals: Any, tangents: Any) -> Any:
     x, p = _solution(options, a, b, svd), _pseudoinverse(options, a, svd)
     with _primitives.under(options):
         times = functools.partial(matmul, like=b)
-        change, z = None if isinstance(db, SymbolicZero) else db, None
+        change: Any = None if isinstance(db, SymbolicZero) else db
+        z = None
         if not isinstance(da, SymbolicZero):
             da, r = _primitives.alike(da, a), add(b, -times(a, x))
             z = times(da, times(p, x, adjoints=_FIRST), adjoints=_FIRST)

@@ -74,7 +74,7 @@ def _devices() -> str:
         kinds = collections.Counter(device.device_kind for device in jax.devices())
     except Exception as error:
         raise RuntimeError(
-            f"JAX found no devices. Check JAX_PLATFORMS, and that JAX's plugin for them is installed. {error}"
+            f"JAX found no devices. Check JAX_PLATFORMS and JAX's own plugins. {error}"
         ) from error
     devices = ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
     return f"{devices}, in {jax.process_count()} process(es)"

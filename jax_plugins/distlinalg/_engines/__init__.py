@@ -14,8 +14,8 @@ from .kernels import NativeKernels, PortableKernels
 from .local import LocalEngine
 from .xla import XlaEngine
 
-# The operations in which every rank holds a tile column at its full height.
-WHOLE_PANELS = ("lu", "qr", "eigh", "svd")
+# The operations in which every rank holds a whole tile column. QDWH stacks two matrices.
+PANEL_HEIGHTS = {"lu": 1, "qr": 1, "eigh": 1, "svd": 2}
 
 
 class Engine[M](Protocol):

@@ -10,10 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.sharding import AbstractMesh
 
 from .._layout import Line, Matrix, redistribute
 from .xla import XlaEngine
+from .xla.product import dot
+
+_PROBE_ROUNDOFF = 4  # times n eps
 
 
 def device_groups(mesh: AbstractMesh, axes: tuple[str, ...]) -> np.ndarray:
@@ -70,9 +74,21 @@ class CusolverMpEngine(XlaEngine):
     def getrf(self, a: Matrix) -> tuple[Matrix, jax.Array]:
         (m, n), ah = a.shape, a.H.cyclic(a.layout.rows.block)
         rows, cols = ah.lines()
-        words = (cols.local_size + cols.block, 2), jnp.int32  # JAX may have no 64-bit integers
+        # Two words for each pivot, since JAX may have no 64-bit integers.
+        words = (max(ah.layout.local_shape) + rows.block, 2), jnp.int32
         factors, _, pivots = self._call("getrf", ah, more=[words], m=m, n=n)
-        return factors.H.to(a.layout), _along_diagonal(a, pivots[:, 0], cols, rows) - 1
+        diagonal = factors.diagonal()
+
+        def accept() -> tuple[jax.Array, jax.Array]:
+            return factors.H.to(a.layout).local, _along_diagonal(a, pivots[:, 0], rows, cols) - 1
+
+        def redo() -> tuple[jax.Array, jax.Array]:
+            lu, swaps = XlaEngine.getrf(self, a)
+            return lu.local, swaps
+
+        # The library divides by a zero pivot, where LAPACK goes on to valid factors.
+        lu, swaps = lax.cond((jnp.isfinite(diagonal) & (diagonal != 0)).all(), accept, redo)
+        return a.holding(lu), swaps
 
     def geqrf(self, a: Matrix) -> tuple[Matrix, jax.Array]:
         (m, n), ah = a.shape, a.H.cyclic(a.layout.rows.block)
@@ -85,11 +101,42 @@ class CusolverMpEngine(XlaEngine):
         n, dtype = a.shape[0], a.stored.dtype
         more = [((n,), jnp.finfo(dtype).dtype), (a.layout.local_shape if vectors else (0,), dtype)]
         _, info, values, vh = self._call("syevd", a, more=more, n=n)
-        values = jnp.where(a.grid.max(info) > 0, jnp.nan, values[lo:hi])
+        failed = a.grid.max(info) > 0
         if not vectors:
-            return values, None
+            return jnp.where(failed, jnp.nan, values[lo:hi]), None
         layout = a.grid.cyclic((n, hi - lo), self.plan.block)
-        return values, redistribute(layout, a.holding(vh).H, corner=(0, lo))
+        v = a.holding(vh).H
+
+        def accept() -> tuple[jax.Array, jax.Array]:
+            return values[lo:hi], redistribute(layout, v, corner=(0, lo)).local
+
+        def redo() -> tuple[jax.Array, jax.Array]:
+            w, x = XlaEngine.heevx(self, a, lo, hi, vectors)
+            assert x is not None
+            return w, x.local
+
+        w, x = lax.cond(~failed & _passes_probe(a, values, v), accept, redo)
+        return w, Matrix(x, layout, a.grid)
+
+
+def _passes_probe(a: Matrix, values: jax.Array, v: Matrix) -> jax.Array:
+    """Whether V^H V = 1 and V^H A V = diag(values) on one vector, which costs O(n^2).
+
+    cuSOLVERMp 0.9.1 reports success, yet gives vectors that are far from orthogonal, for some
+    matrices of low rank or with tight clusters.
+    """
+    n = len(values)
+
+    def times(matrix: Matrix, x: jax.Array) -> jax.Array:
+        rows, cols = matrix.lines()
+        return a.grid.sum(rows.spread(dot(matrix.local, cols.pick(x))))[:n]
+
+    x = jnp.asarray(np.random.default_rng(0).standard_normal(n), a.stored.dtype)
+    vx = times(v, x)
+    bound = _PROBE_ROUNDOFF * n * jnp.finfo(x.dtype).eps * jnp.linalg.norm(x)
+    orthogonal = jnp.linalg.norm(times(v.H, vx) - x) <= bound
+    residual = jnp.linalg.norm(times(v.H, times(a, vx)) - values * x)
+    return orthogonal & (residual <= bound * abs(values).max())
 
 
 def _along_diagonal(a: Matrix, mine: jax.Array, dealt: Line, other: Line) -> jax.Array:

@@ -6,12 +6,6 @@ import jax
 import jax.numpy as jnp
 
 
-def _largest(a: jax.Array, everywhere: Callable[[jax.Array], jax.Array]) -> jax.Array:
-    """The largest real or imaginary part in each matrix, or Inf if it has a NaN."""
-    size = jnp.maximum(abs(a.real), abs(a.imag)) if jnp.iscomplexobj(a) else abs(a)
-    return everywhere(jnp.where(jnp.isfinite(a), size, jnp.inf).max((-2, -1)))
-
-
 def normalized(
     a: jax.Array, everywhere: Callable[[jax.Array], jax.Array] = lambda x: x
 ) -> tuple[jax.Array, jax.Array]:
@@ -19,7 +13,8 @@ def normalized(
 
     `everywhere` takes the maximum over the ranks that share the matrix.
     """
-    largest = _largest(a, everywhere)
+    size = jnp.maximum(abs(a.real), abs(a.imag)) if jnp.iscomplexobj(a) else abs(a)
+    largest = everywhere(jnp.where(jnp.isfinite(a), size, jnp.inf).max((-2, -1), initial=0))
     finite, limits = jnp.isfinite(largest), jnp.finfo(a.dtype)
     # Within these bounds its reciprocal is a normal number too, which no processor flushes.
     bounded = jnp.clip(largest, 4 * limits.tiny, 1 / (4 * limits.tiny))
@@ -32,5 +27,5 @@ def finite(
     a: jax.Array, everywhere: Callable[[jax.Array], jax.Array] = lambda x: x
 ) -> tuple[jax.Array, jax.Array]:
     """a and True, or zeros and False if it is not finite."""
-    good = jnp.isfinite(_largest(a, everywhere))
+    good = everywhere((~jnp.isfinite(a).all((-2, -1))).astype(jnp.int32)) == 0
     return jnp.where(good[..., None, None], a, 0), good

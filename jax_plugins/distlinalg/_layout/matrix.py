@@ -78,9 +78,10 @@ class Matrix:
         return new.holding(jnp.where(new.inside(), new.stored, 0))
 
     def identity(self, start: int = 0) -> "Matrix":
-        """Ones on the diagonal from row `start` on, in this layout."""
+        """Ones on the diagonal from row `start` on, in the layout of this finite matrix."""
         ones = (self.offsets() == 0) & self.inside() & (self.lines()[1].indices() >= start)
-        return self.holding(ones.astype(self.stored.dtype))
+        # Tied to this matrix, or XLA would make it ahead of any loop and keep it throughout.
+        return self.holding(jnp.where(ones, 1 + 0 * self.stored[0, 0], 0))
 
     def diagonal(self) -> jax.Array:
         """The whole diagonal, on every rank."""
@@ -91,12 +92,12 @@ class Matrix:
         return entries if self.layout.replicated else self.grid.broadcast(entries, mine)
 
 
-def blank(shape: tuple[int, ...], after: jax.Array) -> jax.Array:
-    """An array to overwrite, allocated once `after` exists.
+def blank(shape: tuple[int, ...], *after: jax.Array) -> jax.Array:
+    """An array to overwrite, allocated once the arrays `after` exist.
 
     XLA would merge all equal arrays of zeros, and then make every copy as the program starts.
     """
-    return jnp.broadcast_to(after[0, 0], shape)
+    return jnp.broadcast_to(sum(x[0, 0] for x in after), shape)
 
 
 def _take(x: jax.Array, rows: Index, cols: Index, axis: int = 0) -> jax.Array:
@@ -205,4 +206,5 @@ def redistribute(
 
     teeth = -(-height // (rounds * runs[0]))
     combs = lax.fori_loop(0, rounds, store, blank((teeth, rounds, runs[0], width), terms[0].stored))
-    return Matrix(combs.reshape(-1, width)[:height], layout, grid)
+    # With the reshape fused into it, an elementwise step that follows could not work in place.
+    return Matrix(lax.optimization_barrier(combs.reshape(-1, width))[:height], layout, grid)

@@ -52,7 +52,7 @@ _eigh = Operation("eigh", _results, _compute)
 
 
 def reciprocal(x: jax.Array, values: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """1 / x for a matrix of sums or differences of `values`, and where x is above their rounding."""
+    """1 / x, or 0 where x is lost in the rounding of `values`; and where it is not."""
     size = jax.lax.stop_gradient(abs(values)).max(-1, initial=0)[..., None, None]
     clear = abs(x) > _REPEATED * jnp.finfo(values.dtype).eps * size
     return jnp.where(clear, 1 / jnp.where(clear, x, 1), 0), clear
@@ -81,7 +81,7 @@ def _(
         None if t is None else matmul(hermitian(alike(t, all_v), read), v, like=v)
         for t in [*tangents, None][:2]
     )
-    change = add(da, None if db is None else -db * per_column(w, db))
+    change = add(da, None if db is None else -db * per_column(w, v))
     dw = (v.conj() * broadcast_like(change, v)).real.sum(-2)
     if not vectors:
         return [w, info], [dw, None]

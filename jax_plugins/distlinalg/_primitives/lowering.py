@@ -55,7 +55,7 @@ class Site:
             tuple(matrices),
             *self._known_axes(batch),
             self.open_axes,
-            operation in _engines.WHOLE_PANELS,
+            _engines.PANEL_HEIGHTS.get(operation, 0),
         )
         plan = _plan.choose(problem, self.machine, self.options)
 

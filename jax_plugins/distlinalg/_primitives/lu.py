@@ -53,8 +53,8 @@ def _(primals: Sequence[jax.Array], tangents: Sequence[Any]) -> Any:
     square = (max(m, n),) * 2
     da = permute(alike(tangents[0], factors), lax.linalg.lu_pivots_to_permutation(pivots, m))
     both = window(factors, square)
-    if m > n:
-        both += with_diagonal((jnp.arange(m) >= n).astype(both.dtype), both)
+    if m != n:
+        both += with_diagonal((jnp.arange(max(m, n)) >= min(m, n)).astype(both.dtype), both)
     f = substitute(both, window(da, square, like=both), lower=True, adjoints=(False,), unit=True)
     f = divide_right(f, both)
     below = triangle(f, lower=True, diagonal=0)

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._engines.scaling import normalized
 from .define import Operation, Result, add
 from .lowering import Site
 from .masks import nan_where, offsets
@@ -33,11 +34,13 @@ def _compute(site: Site, a: jax.Array, *, mode: str, raw_axes: Any) -> list[jax.
     types = [(r.shape, r.dtype) for r in _results(a, mode=mode)]
     wants = {"raw": ("raw", "tau"), "r": ("r",)}.get(mode, ("q", "r"))
     size = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
+    a, scale = normalized(a)
     results = list(site.run("qr", [a], types, wants=wants, size=size))
+    r, factor = -1 if mode != "raw" else 0, scale[..., None, None]
+    results[r] *= jnp.where(offsets(results[r]) <= 0, factor, 1) if mode == "raw" else factor
     if a.size == 0 and wants[0] == "q":
         results[0] = (offsets(results[0]) == 0).astype(a.dtype)
-    failed = ~jnp.isfinite(a).all((-2, -1))
-    return [nan_where(failed, x) for x in results]
+    return [nan_where(jnp.isnan(scale), x) for x in results]
 
 
 _qr = Operation("qr", _results, _compute)
@@ -50,7 +53,7 @@ def _(primals: Sequence[jax.Array], tangents: Sequence[Any], *, mode: str, raw_a
     m, n = primals[0].shape[-2:]
     if mode == "raw" or (mode == "complete" and m > n):
         raise NotImplementedError(f'qr has no derivative in mode "{mode}". Use "reduced" or "r".')
-    k, (q, r) = min(m, n), qr(*primals, "reduced")
+    k, (q, r) = min(m, n), qr(primals[0], "reduced")
     da = alike(tangents[0], q if m >= n else r)
     x = divide_right(window(da, (m, k), like=q), window(r, (k, k)))
     projected = matmul(q, x, like=r, adjoints=(True, False))

@@ -55,11 +55,6 @@ def hermitian(a: jax.Array, read: str = "both") -> jax.Array:
     return half + adjoint(half)
 
 
-def diagonal(a: jax.Array) -> jax.Array:
-    """The diagonal of a square matrix."""
-    return _band(a)[0].sum(-2)
-
-
 def with_diagonal(v: jax.Array, like: jax.Array) -> jax.Array:
     """diag(v), with the shape and sharding of `like`."""
     return _band(per_column(v, like))[0]

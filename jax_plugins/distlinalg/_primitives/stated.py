@@ -68,7 +68,7 @@ def stated_axes(value: Any, largest: Shape, symbols: Any) -> tuple[Axes, ...] | 
 
 def stated_mesh(symbols: Any) -> AbstractMesh:
     """The mesh of jit's `in_shardings`, which the types of NumPy arguments do not have."""
-    axes = []
+    axes: list[Any] = []
     for argument in _arguments(symbols):
         if not axes and _axes(argument):
             mesh = sdy.TensorShardingAttr(_attribute(argument, 0)).mesh_or_ref

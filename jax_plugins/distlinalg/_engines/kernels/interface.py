@@ -27,7 +27,7 @@ class Buffer:
     def whole(self) -> "View":
         return self[:, :]
 
-    def read(self, corner: tuple[Index, Index], shape: tuple[int, int]) -> jax.Array:
+    def read(self, corner: tuple[Index, Index], shape: tuple[int, ...]) -> jax.Array:
         block = _opaque(lax.dynamic_slice(self.array, _int32(corner), shape))
         # Were the read to be fused into a step after the next update, XLA would copy the buffer.
         self.array, block = lax.optimization_barrier((self.array, block))

@@ -1,6 +1,7 @@
 """The `xla` engine: blocked algorithms on 2-D block-cyclic matrices, over XLA's collectives."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -50,10 +51,10 @@ class XlaEngine:
         grid, block, n = a.grid, self.plan.block, a.shape[0]
         fine = a.cyclic(min(block, _TRIDIAGONAL_BLOCK))
         reflectors, tau, *band = tridiagonal.reduce(fine, self.kernels)
-        leaf = max(2, min(block, _LARGEST_LEAF))
+        solve = functools.partial(divide.solve, largest_leaf=max(2, min(block, _LARGEST_LEAF)))
         if not vectors:
-            return grid.once(lambda *band: divide.solve(*band, leaf).values, *band)[lo:hi], None
-        spectrum = grid.once(lambda *band: divide.solve(*band, leaf), *band)
+            return grid.once(lambda *band: solve(*band).values, *band)[lo:hi], None
+        spectrum = grid.once(solve, *band)
         columns = Layout.blocks((n, hi - lo), (1, grid.size))
         mine = divide.vectors(spectrum, lo + columns.lines(grid.rank())[1].indices())
         x = Matrix(mine, columns, grid).cyclic(block)
@@ -139,8 +140,9 @@ class XlaEngine:
 
     def svd(self, a: Matrix, *, wants: Names, size: int) -> list[Any]:
         (m, n), left = a.shape, "polar" if "polar" in wants else "u"
+        results: dict[str, Any]
         skinny = size == n and self._skinny(a)
-        a = a if skinny else self._tiles(a)
+        given, a = a, a if skinny else self._tiles(a)
         scaled, scale = scaling.normalized(a.local, a.grid.max)
         a = a.holding(scaled)
         if skinny:
@@ -150,10 +152,11 @@ class XlaEngine:
             if left in wants:
                 results[left] = product.by_small(own, product.dot(mixer, small[left]))
         elif m == n:
-            results = self._square_svd(a, wants)
+            results = self._square_svd(a, wants, given, 1 / scale)
         else:
             reflectors, tau = self.geqrf(a)
-            results = self._square_svd(householder.extract_r(reflectors, n), wants)
+            r = householder.extract_r(reflectors, n)
+            results = self._square_svd(r, wants, r, 1)
             if left in wants:
                 c = results[left].resized((m, size))
                 c = c.holding(c.local + c.identity(n).local)
@@ -225,19 +228,24 @@ class XlaEngine:
         first = self.plan.grid.min(jnp.where(info > 0, jnp.minimum(info, first), first))
         return jnp.where(first > n, 0, first)
 
-    def _square_svd(self, a: Matrix, wants: Names) -> dict[str, Any]:
-        """A = P H with P unitary, and H = V S V^H, so A = (P V) S V^H."""
+    def _square_svd(self, a: Matrix, wants: Names, source: Matrix, factor: Any) -> dict[str, Any]:
+        """A = P H with P unitary, and H = V S V^H, so A = (P V) S V^H.
+
+        A is `factor` times `source`, and is made again from that, not kept through the iteration.
+        """
         n, block = a.shape[0], a.layout.rows.block
         polar, converged = qdwh.unitary_factor(a, self)
-        results = {
+        results: dict[str, Any] = {
             "polar": polar,
             "s": jnp.full(n, jnp.where(converged, 0, jnp.nan), jnp.finfo(a.stored.dtype).dtype),
         }
         if "polar" not in wants:
-            h = _hermitian(product.summa(polar.H, a, block, self.kernels), "both", a.layout)
+            again, _ = lax.optimization_barrier((source.local, polar.stored))
+            a = source.holding(jnp.where(jnp.isnan(factor), 0, again * factor))
+            h = _hermitian(product.summa(polar.H, a, block, self.kernels), "both", polar.layout)
             minus_h, scale = scaling.normalized(-h.local, h.grid.max)  # for descending order
             values, v = self.heevx(h.holding(minus_h), 0, n, vectors="u" in wants)
-            results["s"] += jnp.maximum(-values * scale, 0)  # type: ignore[operator]
+            results["s"] += jnp.maximum(-values * scale, 0)
             if v is not None:
                 results |= {"u": product.summa(polar, v, block, self.kernels), "vh": v.H}
         return results

@@ -1,4 +1,4 @@
-"""QR by Householder reflectors, stored as LAPACK stores them: Q = H(0) H(1) ..., H = I - t v v^H."""
+"""QR by Householder reflectors, in LAPACK's form: Q = H(0) H(1) ..., H = I - t v v^H."""
 
 import jax
 import jax.numpy as jnp

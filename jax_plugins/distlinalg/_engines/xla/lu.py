@@ -36,12 +36,13 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
         # U(k, k+1:) = L(k, k)^-1 A(k, k+1:)
         u = Buffer(risen)
         kernels.trsm(Buffer(lu[:block]).whole, u[:, cols.after(k)], lower=True, unit=True)
-        a.set_row(k, u.array)
         column = Buffer(rows.pick(jnp.roll(lu, top, axis=0)))
-        a.set_column(k, column.array, top)
         # A(k+1:, k+1:) -= L(k+1:, k) U(k, k+1:)
         i, j = rows.after(k), cols.after(k)
         kernels.gemm(-1, column[i, :], u[:, j], a[i, j])
+        # Stored last: XLA:CPU copies a matrix that goes from such a write straight to a kernel.
+        a.set_row(k, u.array)
+        a.set_column(k, column.array, top)
 
     sweep(steps, step, a, pivots)
     return a.matrix(), pivots.array.ravel()[: min(matrix.shape)]

@@ -18,7 +18,7 @@ def summa(left: Matrix, right: Matrix, block: int, kernels: Kernels) -> Matrix:
     """C = the sum over k of A(:, k) B(k, :), with both panels travelling to C."""
     left, right = left.cyclic(block), right.cyclic(block)
     layout = Layout(left.layout.rows, right.layout.cols)
-    c = Tiled(Matrix(blank(layout.local_shape, left.stored), layout, left.grid))
+    c = Tiled(Matrix(blank(layout.local_shape, left.stored, right.stored), layout, left.grid))
 
     def step(k: Index, beta: int) -> None:
         rows, cols = c.rows.all(), c.cols.all()

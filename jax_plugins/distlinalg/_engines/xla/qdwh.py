@@ -49,7 +49,25 @@ def _noise(like: Matrix, seed: Index) -> jax.Array:
     return jnp.where(like.inside(), h.astype(real) / 2.0**31 - 1, 0)
 
 
-def unitary_factor(matrix: Matrix, engine: "XlaEngine") -> tuple[Matrix, jax.Array]:
+def _mixer(like: Matrix) -> Matrix:
+    """A fixed orthogonal matrix that looks random: Hartley's, with shuffled rows and columns."""
+    n, real = like.shape[0], jnp.finfo(like.stored.dtype).dtype
+    random = np.random.default_rng(0)
+    tables = [random.permutation(n).astype(np.uint32) for _ in range(2)]
+    signs = random.choice([-1, 1], n) / math.sqrt(n)
+    # Tied to `like`, so that XLA forms it again where it is needed, and does not keep it.
+    _, tables = lax.optimization_barrier((like.stored, tables))
+    rows, cols = like.lines()
+    i, j = rows.pick(tables[0])[:, None], cols.pick(tables[1])
+    turns: Index = 0
+    for shift in (16, 8, 0):  # i j mod n, within 32 bits
+        turns = (turns * 256 + i * (j >> shift & 255)) % n
+    cas = math.sqrt(2) * jnp.sin(2 * math.pi * (turns.astype(real) / n + 1 / 8))
+    entries = jnp.where(like.inside(), rows.pick(signs.astype(real))[:, None] * cas, 0)
+    return like.holding(entries.astype(like.stored.dtype))
+
+
+def unitary_factor(matrix: Matrix, engine: "XlaEngine") -> tuple[Matrix, Index]:
     """For a square block-cyclic matrix with entries up to 1. Also returns whether it converged."""
     n, layout, grid = matrix.shape[0], matrix.layout, matrix.grid
     limits = jnp.finfo(matrix.stored.dtype)
@@ -68,7 +86,7 @@ def unitary_factor(matrix: Matrix, engine: "XlaEngine") -> tuple[Matrix, jax.Arr
         # [sqrt(c) X; I] = [Q1; Q2] R. Each rank stacks its own parts, padding and all.
         (a, b, c), height = table[step], layout.rows.local_size
         rows = dataclasses.replace(layout.rows, size=height * grid.rows + n)
-        both = jnp.concatenate([jnp.sqrt(c) * x, matrix.identity().local])
+        both = jnp.concatenate([jnp.sqrt(c) * x, matrix.holding(x).identity().local])
         stack = Matrix(both, dataclasses.replace(layout, rows=rows), grid)
         q = householder.form_q(*engine.geqrf(stack), n, engine.kernels).local
         q1_q2 = times_adjoint(matrix.holding(q[:height]), matrix.holding(q[height:]))
@@ -78,7 +96,7 @@ def unitary_factor(matrix: Matrix, engine: "XlaEngine") -> tuple[Matrix, jax.Arr
         step, x, _ = state
         a, b, c = table[jnp.minimum(step, len(table) - 1)]
         old = matrix.holding(x)
-        z = c * times_adjoint(old, old) + matrix.identity().local
+        z = c * times_adjoint(old, old) + old.identity().local
         u, _ = engine.potrf(pad_diagonal(matrix.holding(z)))
         new = b / c * x + (a - b / c) * engine.potrs(u, old).to(layout).local
         return step + 1, new, squared_norm(new - x)
@@ -98,7 +116,11 @@ def unitary_factor(matrix: Matrix, engine: "XlaEngine") -> tuple[Matrix, jax.Arr
         _, x, _ = lax.while_loop(unsettled, cholesky_step, (qr_steps, x, limits.dtype.type(0)))
         return count + 1, x, n - squared_norm(x) < 0.5
 
-    norm = jnp.sqrt(squared_norm(matrix.local))
-    start = 0, matrix.local / jnp.where(norm > 0, norm, 1), False
+    # QR without pivoting makes the iteration unstable if leading columns are dependent and later
+    # ones are not. So this finds the factor of A Z, whose columns are in general position.
+    mixed = product.summa(matrix, _mixer(matrix), layout.rows.block, engine.kernels).local
+    norm = jnp.sqrt(squared_norm(mixed))
+    start = 0, mixed / jnp.where(norm > 0, norm, 1), False
     _, x, unitary = lax.while_loop(lambda s: ~s[2] & (s[0] < _MOST_PASSES), one_pass, start)
-    return matrix.holding(x), unitary
+    result = matrix.holding(x)
+    return matrix.holding(times_adjoint(result, _mixer(result))), unitary

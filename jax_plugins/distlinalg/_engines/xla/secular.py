@@ -1,7 +1,7 @@
 """The eigenproblem of diag(d) + rho z z^T, whose eigenvectors O(n) numbers describe.
 
 The roots follow R.-C. Li's "middle way", and the vectors Gu and Eisenstat, which keeps them
-orthogonal. Shapes must be static, so deflation removes nothing and needs no sorting. The poles d are
+orthogonal. Shapes must be static, so deflation removes nothing and needs no sorting. The poles are
 rounded to multiples of eps, after which two are either equal or safely apart. Of each set of equal
 poles, the first takes the weight of them all, and the others are eigenvalues as they stand.
 """
@@ -35,7 +35,8 @@ class Merge(NamedTuple):
         """These rows and columns of the matrix of eigenvectors."""
         pole, active = self.poles[i, None], self.active[j] > 0
         distance = (pole - self.origin[j]) - self.offset[j]
-        secular = self.weights[i, None] * (self.offset[j] / jnp.where(active, distance, 1))
+        # A root may fall exactly on a pole that has no weight.
+        secular = self.weights[i, None] * (self.offset[j] / jnp.where(distance == 0, 1, distance))
         reflected = jnp.where(pole == self.poles[j], self.mirror[i, None] * self.mirror[j], 0)
         return jnp.where(active, secular * self.scale[j], (i[:, None] == j) - reflected)
 

@@ -57,9 +57,9 @@ def reduce(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array, jax.Arr
 
         sweep(block, column, vw, found)
         left, right = Buffer(rows.pick(vw.array.T)), Buffer(cols.pick(partners(vw.array).T))
-        a.set_column(k, left.array[:, ::2], 0)
         i, j = rows.after(k), cols.after(k)
         kernels.gemm(-1, left[i, :], right[j, :].H, a[i, j])
+        a.set_column(k, left.array[:, ::2], 0)
 
     sweep(rows.tiles, step, a, found)
     tau, diagonal, subdiagonal = found.array[:n].T

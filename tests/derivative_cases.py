@@ -1,0 +1,173 @@
+"""Functions to differentiate, also written with NumPy or SciPy, and free of arbitrary phases."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from support import adjoint, positive, random, unitary
+
+from jax_plugins import distlinalg as dl
+
+
+@dataclasses.dataclass
+class Case:
+    ours: Callable
+    reference: Callable
+    point: np.ndarray
+    every_engine: bool = False
+
+    @property
+    def direction(self):
+        return random(self.point.shape, self.point.dtype, seed=5)
+
+    @staticmethod
+    def _scalar(results):
+        return sum(
+            (y * random(y.shape, "complex128", 7)).real.sum() for y in jax.tree.leaves(results)
+        )
+
+    def loss(self, a):
+        return self._scalar(self.ours(a))
+
+    def _along(self, t):
+        return self._scalar(self.reference(self.point + t * self.direction))
+
+    def slope(self, h=1e-6):
+        return (self._along(h) - self._along(-h)) / (2 * h)
+
+    def curvature(self, h=1e-4):
+        return (self._along(h) - 2 * self._along(0) + self._along(-h)) / h**2
+
+
+def _complex(m, n):
+    return random((m, n), "complex128")
+
+
+def _mean(a):
+    return (a + a.conj().T) / 2
+
+
+def _eigen(w, v):
+    return w, (v * np.arange(1, len(w) + 1)) @ v.conj().T
+
+
+def _singular(u, s, vh):
+    return s, (u * np.arange(len(s))) @ vh, (u * np.arange(len(s))) @ u.conj().T
+
+
+def _signed(q, r):
+    signs = r.diagonal().real / abs(r.diagonal().real)
+    return q * signs, signs[:, None] * r
+
+
+def _metric(a):
+    return positive(8, condition=3) + _mean(1j * a) / 20
+
+
+def _low_rank(a):
+    return a[:, :3] @ a[:3]
+
+
+def _lu_then_solve(module, a):
+    factors = module.lu_factor(a)
+    return factors[0], module.lu_solve(factors, a[0], trans=2)
+
+
+def _systems(module, a):
+    return module.solve(a, a.conj()[:, :3]), module.inv(a), module.slogdet(a)
+
+
+def _least_squares(module, a):
+    x, residuals, _, s = module.lstsq(a[:, :-2], a[:, -2:])
+    return (x, s) if a.shape[0] < a.shape[1] else (x, residuals, s)
+
+
+_REPEATED = unitary(8, 8, "complex128") * [1, 1, 1, 2, 2, 3, 4, 4]
+_REPEATED_HERMITIAN = _REPEATED @ adjoint(unitary(8, 8, "complex128"))
+
+CASES = {
+    "systems": Case(
+        lambda a: _systems(dl, a), lambda a: _systems(np.linalg, a), _complex(12, 12), True
+    ),
+    "det": Case(dl.det, np.linalg.det, random((5, 5))),
+    "lu": Case(
+        lambda a: _lu_then_solve(dl, a), lambda a: _lu_then_solve(scipy.linalg, a), _complex(8, 8)
+    ),
+    **{
+        f"lu {m}x{n}": Case(
+            lambda a: dl.lu_factor(a)[0],
+            lambda a: scipy.linalg.lu_factor(a)[0],
+            _complex(m, n),
+            m > n,
+        )
+        for m, n in [(12, 8), (5, 7)]
+    },
+    **{
+        f"qr {m}x{n}": Case(
+            lambda a: _signed(*dl.qr(a)), lambda a: _signed(*np.linalg.qr(a)), _complex(m, n), True
+        )
+        for m, n in [(96, 4), (8, 12)]
+    },
+    "eigh": Case(
+        lambda a: _eigen(*dl.eigh(a)), lambda a: _eigen(*np.linalg.eigh(_mean(a))), _complex(6, 6)
+    ),
+    "eigh of a triangle": Case(
+        lambda a: dl.eigvalsh(a, "U", symmetrize_input=False, subset_by_index=(1, 3)),
+        lambda a: np.linalg.eigvalsh(a, "U")[1:3],
+        _complex(6, 6),
+    ),
+    "generalized subset": Case(
+        lambda a: _eigen(*dl.eigh(a, b=_metric(a), subset_by_index=(2, 6))),
+        lambda a: _eigen(*scipy.linalg.eigh(_mean(a), _metric(a), subset_by_index=(2, 5))),
+        _complex(8, 8),
+        True,
+    ),
+    **{
+        f"svd {m}x{n}": Case(
+            lambda a: _singular(*dl.svd(a, False)),
+            lambda a: _singular(*np.linalg.svd(a, False)),
+            _complex(m, n),
+            m < n,
+        )
+        for m, n in [(7, 4), (4, 96)]
+    },
+    "polar": Case(dl.polar, scipy.linalg.polar, _complex(96, 4), True),
+    "wide polar": Case(
+        lambda a: dl.polar(a, "left"), lambda a: scipy.linalg.polar(a, "left"), _complex(4, 6)
+    ),
+    "polar, repeated": Case(dl.polar, scipy.linalg.polar, _REPEATED),
+    "pinv, repeated": Case(dl.pinv, np.linalg.pinv, _REPEATED[:, :5]),
+    "pinv, low rank": Case(
+        lambda a: dl.pinv(_low_rank(a)),
+        lambda a: np.linalg.pinv(_low_rank(a), 1e-10),
+        _complex(5, 7),
+    ),
+    **{
+        f"lstsq {m}x{n}": Case(
+            lambda a: _least_squares(dl, a),
+            lambda a: _least_squares(np.linalg, a),
+            _complex(m, n),
+            m > n,
+        )
+        for m, n in [(96, 6), (4, 9)]
+    },
+    "funmh with a closure": Case(
+        lambda a: dl.funmh(a, lambda w: jnp.exp(1j * a[0, 1].real * w)),
+        lambda a: scipy.linalg.expm(1j * a[0, 1].real * _mean(a)),
+        _complex(6, 6),
+    ),
+    "funmh, repeated": Case(
+        lambda a: dl.funmh(a, jnp.sin),
+        lambda a: scipy.linalg.sinm(_mean(a)),
+        _REPEATED_HERMITIAN - np.eye(8),
+        True,
+    ),
+    "inverse_root, repeated": Case(
+        lambda a: dl.inverse_root(a, 3, ridge=0.1),
+        lambda a: scipy.linalg.fractional_matrix_power(_mean(a) + np.eye(8) / 10, -1 / 3),
+        _REPEATED_HERMITIAN,
+    ),
+}

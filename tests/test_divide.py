@@ -1,0 +1,34 @@
+"""Divide and conquer on many tridiagonal matrices: its rare faults need exact coincidences."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+
+from jax_plugins.distlinalg._engines.xla import divide
+
+N = 28
+
+
+@jax.jit
+def eigh(d, e):
+    spectrum = divide.solve(d, e, largest_leaf=8)
+    return spectrum.values, divide.vectors(spectrum, jnp.arange(N))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_clustered_spectra(dtype):
+    generator, eps = np.random.default_rng(0), float(np.finfo(dtype).eps)
+    for _ in range(1000):
+        spread = 10 ** generator.uniform(np.log10(eps), 0)
+        spectrum = generator.integers(-2, 3, N) + spread * generator.standard_normal(N)
+        q = np.linalg.qr(generator.standard_normal((N, N)))[0]
+        reduced = scipy.linalg.hessenberg((q * spectrum) @ q.T).astype(dtype)
+        d, e = reduced.diagonal(), reduced.diagonal(-1)
+        w, v = jax.device_get(eigh(d, e))
+        assert abs(v.T @ v - np.eye(N)).max() < N * eps
+        assert (
+            abs((np.diag(d) + np.diag(e, 1) + np.diag(e, -1)) @ v - v * w).max()
+            < N * eps * abs(w).max()
+        )
