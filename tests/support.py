@@ -91,7 +91,7 @@ class Program:
     """A function compiled as a user would compile it."""
 
     def __init__(self, f, *args):
-        self.compiled = jax.jit(f).lower(*args).compile({"xla_backend_optimization_level": 3})
+        self.compiled = jax.jit(f).lower(*args).compile({"xla_backend_optimization_level": 1})
         self.text = self.compiled.as_text()
 
     @property
@@ -114,7 +114,7 @@ class Program:
 
 def python(*arguments, timeout=240, **environment):
     """Runs a fresh interpreter on the CPU."""
-    env = {k: v for k, v in os.environ.items() if k != "XLA_FLAGS"} | {"JAX_PLATFORMS": "cpu"}
+    env = {**os.environ, "JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
     return subprocess.run(
         [sys.executable, "-P", *map(str, arguments)],
         env=env | environment,

@@ -39,6 +39,21 @@ POS = {"assume_a": "pos"}
         (lambda: dl.gaussian_logpdf(np.ones(3), 0, A), ValueError, r"\(..., 4\)"),
         (lambda: dl.gaussian_logpdf(B, np.ones(3), A), ValueError, r"\(..., 4\)"),
         (lambda: dl.gaussian_logpdf(B, 0, 1.0), ValueError, "cov of shape"),
+        (lambda: dl.lu_factor(B), ValueError, r"lu_factor needs a matrix of shape \(..., m, n\)"),
+        (lambda: dl.lu_solve((A, np.arange(3)), B), ValueError, r"integer pivots of shape \(4,\)"),
+        (lambda: dl.lu_solve((A, np.arange(4)), B, trans="T"), ValueError, "Valid: 0, 1, 2"),
+        (lambda: dl.qr(A, "economic"), ValueError, "Valid: 'reduced'"),
+        (lambda: dl.lstsq(A, np.ones(3)), ValueError, r"b of shape \(4,\)"),
+        (lambda: dl.pinv(A, 0.1, rcond=0.1), ValueError, "Pass one"),
+        (lambda: dl.eigh(A, "X"), ValueError, "UPLO='X'"),
+        (lambda: dl.eigh(A, b=np.eye(3)), ValueError, "b of a's order"),
+        (lambda: dl.eigvalsh(A, subset_by_index=(2, 2)), ValueError, "half-open"),
+        (lambda: dl.eigvalsh(A, subset_by_index=[0, 5]), ValueError, "hi <= 4"),
+        (lambda: dl.svd(A, subset_by_index=(0, 2)), ValueError, "full_matrices=False"),
+        (lambda: dl.polar(A, "up"), ValueError, "side='up'"),
+        (lambda: dl.funmh(A, "exp"), TypeError, "a function of the eigenvalues"),
+        (lambda: dl.inverse_root(A, 0), ValueError, "other than 0"),
+        (lambda: dl.shard(A, dl.make_mesh(), ("x",)), TypeError, "PartitionSpec"),
         (lambda: dl.shard(A, None), TypeError, "make_mesh"),
     ],
 )
@@ -107,9 +122,28 @@ def test_signatures_extend_those_of_jax(name):
     )
 
 
+def test_svd_subset_counts_from_the_smallest():
+    a = random((6, 5))
+    (u, s, vh), (u0, s0, vh0) = dl.svd(a, False, subset_by_index=(3, 5)), np.linalg.svd(a)
+    assert_close(u * s @ vh, u0[:, :2] * s0[:2] @ vh0[:2])
+
+
+@pytest.mark.parametrize("shape", [(7, 3), (3, 7)])
+def test_lstsq_returns_what_jax_does(shape):
+    a, b = random(shape), random(shape[:1])
+    ours, stock = dl.lstsq(a, b), jnp.linalg.lstsq(a, b)
+    for x, y in zip(ours, stock, strict=True):
+        assert (x.shape, x.dtype) == (y.shape, y.dtype)
+        np.testing.assert_allclose(x, y, atol=1e-12)
+    for x, y in zip(dl.lstsq(a, b, numpy_resid=True), np.linalg.lstsq(a, b), strict=True):
+        assert_close(x, y)
+
+
 def test_result_types_are_those_of_jax():
     assert type(dl.slogdet(A, **POS)) is type(jnp.linalg.slogdet(A))
     assert dl.cho_factor(A)[1] is False
+    for name in ("eigh", "qr", "svd"):
+        assert type(getattr(dl, name)(A)) is type(getattr(jnp.linalg, name)(A))
 
 
 @pytest.mark.parametrize("engine", ["xla", "local"])

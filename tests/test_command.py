@@ -29,7 +29,18 @@ def test_doctor_names_a_problem():
 
 
 def test_bench(tmp_path):
-    arguments = "-n", 63, "--engine", "xla", "--repeats", 1, "--json", tmp_path / "out.json"
+    arguments = (
+        "solve",
+        "gaussian",
+        "-n",
+        63,
+        "--engine",
+        "xla",
+        "--repeats",
+        1,
+        "--json",
+        tmp_path / "out.json",
+    )
     done = command("bench", *arguments, JAX_NUM_CPU_DEVICES="2")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "solve, n=64: stock JAX ..." in done.stderr and "vs peers" in done.stdout
@@ -43,9 +54,7 @@ def test_bench_rejects_a_wrong_answer():
     from jax_plugins.distlinalg._cli import bench, jobs
 
     for name, job in jobs.JOBS.items():
-        inputs = jobs.make_system(
-            16, "float64", dl.make_mesh(devices=dl.make_mesh().devices[0, :1])
-        )
+        inputs = job.make(16, "float64", dl.make_mesh(devices=dl.make_mesh().devices[0, :1]))
         row = bench.Row(name, 16, "wrong", ours=True)
         with pytest.raises(ArithmeticError, match="wrong answer"):
             bench._measure(row, job, lambda a, b, job=job: job.stock(1.0001 * a, b), inputs, 1)
@@ -62,6 +71,20 @@ def test_example_on_2_processes():
     done = command("launch", "-n", 2, EXAMPLE, "--train", 400, "--steps", 2)
     assert done.returncode == 0, done.stderr
     assert "1x2" in done.stdout and "[0] agrees with SciPy" in done.stdout
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("spin_chain", ("--spins", 8)), ("pca", ())])
+@pytest.mark.slow
+def test_other_examples(name, arguments):
+    done = python(ROOT / f"examples/{name}.py", "--cpu-devices", 4, *arguments)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "largest difference" in done.stdout
+
+
+def test_readme_example():
+    code = (ROOT / "README.md").read_text().split("```python\n")[1].split("```")[0]
+    done = python("-c", code, JAX_NUM_CPU_DEVICES="4")
+    assert done.returncode == 0 and "2x2" in done.stdout, done.stderr
 
 
 def test_every_process_sees_the_same_failure():

@@ -26,6 +26,7 @@ def test_row_sharded_factor_is_the_triangle_of_ones():
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.slow
 def test_no_array_is_much_larger_than_a_shard_up_to_second_derivatives(name):
     gradient = jax.value_and_grad(lambda a: (FUNCTIONS[name](a) ** 2).sum())
     a = abstract((N, N), cpu_mesh((8,)), "x")
@@ -108,9 +109,75 @@ def test_batch_of_known_determinants(count, explicit):
     assert_close(gradient, np.stack([jax.grad(stock)(minij(24))] * count))
 
 
-def test_batch_of_sharded_matrices_is_not_gathered():
-    a = abstract((3, 128, 128), cpu_mesh((2, 4)), None, "x", "y")
-    assert Program(dl.cholesky, a).largest_array < 128 * 128
+def general_batch_job(a):
+    def loss(a):
+        results = dl.inv(a), dl.solve(a, a[..., :1]), dl.slogdet(a).logabsdet, dl.polar(a)[0]
+        return sum(x.sum() for x in results)
+
+    return dl.det(a), jax.grad(loss)(a)
+
+
+@pytest.mark.parametrize("explicit", ["", "xy"])
+@pytest.mark.parametrize("count", [16, 10])
+@pytest.mark.slow
+def test_batch_of_general_matrices(count, explicit):
+    a = dl.shard(np.stack([minij(24)] * count), cpu_mesh((2, 4), explicit=explicit))
+    det, gradient = jax.jit(general_batch_job)(a)
+    assert_close(det, np.ones(count))
+    assert_close(gradient, np.stack([jax.jit(general_batch_job)(minij(24))[1]] * count))
+    if count == 16:
+        assert Program(general_batch_job, a).collectives == []
+
+
+def test_batched_factorizations_need_no_collective():
+    def job(a):
+        spectra = dl.eigh(a, b=a), dl.eigvalsh(a, subset_by_index=(1, 3)), dl.inverse_root(a, 2)
+        return spectra, dl.lu_solve(dl.lu_factor(a), a), dl.qr(a), dl.lstsq(a, a), dl.pinv(a)
+
+    program = Program(job, abstract((16, 24, 24), cpu_mesh((8,)), "x"))
+    assert program.collectives == [] and "distlinalg_batched_hegvx_v1" in program.text
+
+
+@pytest.mark.parametrize("count", [3, 8])
+def test_batch_of_sharded_matrices_is_not_gathered(count):
+    def loss(a):
+        x = jax.jit(lambda a: dl.cho_solve(dl.cho_factor(a), np.ones(512)))(a)
+        return x.sum() + dl.gaussian_logpdf(np.ones(512), 0, a).sum()
+
+    a = abstract((count, 512, 512), cpu_mesh((2, 4)), None, "x", "y")
+    assert Program(jax.grad(loss), a).largest_array <= count * 512 * 512 // 8
+
+
+@pytest.mark.parametrize(("name", "shards"), [("lu_factor", 4), ("eigh", 7), ("svd", 10)])
+@pytest.mark.slow
+def test_memory_of_the_factorizations(name, shards):
+    program = Program(getattr(dl, name), abstract((4096, 4096), cpu_mesh((2, 4)), "x", "y"))
+    assert program.bytes_per_device <= shards * 4096 * 4096
+    assert program.largest_array <= 2 * 4096 * 4096 // 8
+
+
+GRADIENTS = {
+    "solve": (lambda a: dl.solve(a, np.ones(N))[0] + dl.slogdet(a)[1], (N, N)),
+    "lu_factor": (lambda a: dl.lu_factor(a)[0], (N, N)),
+    "qr": (lambda a: dl.qr(a).Q, (N, N // 2)),
+    "tall qr": (lambda a: dl.qr(a).Q, (16 * N, 64)),
+    "tall lstsq": (lambda a: dl.lstsq(a, a[:, :2])[0], (16 * N, 64)),
+    "wide pinv": (dl.pinv, (64, 16 * N)),
+    "inverse_root": (lambda a: dl.inverse_root(a, 2), (N, N)),
+}
+
+
+@pytest.mark.parametrize("name", GRADIENTS)
+@pytest.mark.slow
+def test_gradients_of_the_factorizations_stay_sharded(name):
+    f, (m, n) = GRADIENTS[name]
+    a = abstract((m, n), cpu_mesh((8,)), *(("x",) if m >= n else (None, "x")))
+    assert Program(jax.grad(lambda a: (f(a) ** 2).sum()), a).largest_array <= 1.3 * m * n / 8
+
+
+def test_tall_skinny_qr_takes_a_few_small_collectives():
+    program = Program(dl.qr, abstract((2**20, 256), cpu_mesh((2, 4)), ("x", "y")))
+    assert 0 < len(program.collectives) <= 6 and "all-to-all" not in program.collectives
 
 
 def test_collectives_go_by_the_panel():

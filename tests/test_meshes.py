@@ -4,9 +4,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
-from support import assert_close, assert_factors, assert_solves, cpu_mesh, minij, positive, random
+from support import (
+    adjoint,
+    assert_close,
+    assert_factors,
+    assert_orthonormal,
+    assert_product,
+    assert_solves,
+    cpu_mesh,
+    minij,
+    positive,
+    random,
+)
 
 from jax_plugins import distlinalg as dl
 
@@ -68,6 +80,7 @@ def test_without_jit():
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_random_problems(seed):
     generator = np.random.default_rng(seed)
     shape = [(5,), (7,), (3, 2), (1, 4), (2, 2), (8, 1), (2, 1, 3), (4, 2)][seed]
@@ -101,6 +114,66 @@ def test_empty(a, b, engine):
     assert_close(got, (x, x, host, np.linalg.slogdet(host), np.zeros(a[:-2]), 0 * host))
 
 
+@pytest.mark.parametrize(
+    ("shape", "m", "n", "block"),
+    [((7,), 23, 17, 3), ((3,), 10, 31, 4), ((3, 2), 2, 2, 1), ((5,), 103, 3, 2)],
+)
+@pytest.mark.slow
+def test_factorizations_on_odd_meshes(shape, m, n, block):
+    host = random((m, n), "complex128")
+    gram = host @ adjoint(host) if m < n else adjoint(host) @ host
+
+    def everything(a, gram):
+        return dl.lu_factor(a), dl.qr(a), dl.polar(a), dl.eigh(gram)
+
+    with dl.options(block_size=block), jax.set_mesh(cpu_mesh(shape)):
+        lu, (q, r), polar, (w, v) = jax.device_get(jax.jit(everything)(host, gram))
+    assert_close(lu, scipy.linalg.lu_factor(host))
+    assert_close(polar, scipy.linalg.polar(host))
+    assert_product(host, q, r)
+    assert_product(gram, v, np.diag(w), adjoint(v))
+    assert_orthonormal(q)
+    assert_orthonormal(v)
+
+
+@pytest.mark.parametrize(("explicit", "spec"), [("", P("y", "x")), ("xy", P(None, ("x", "y")))])
+@pytest.mark.slow
+def test_factors_are_sharded_like_the_input(explicit, spec):
+    a = dl.shard(random((8, 8)), cpu_mesh((2, 4), explicit=explicit), spec)
+
+    def factors(a):
+        return dl.lu_factor(a)[0], dl.inv(a), *dl.qr(a), dl.eigh(a)[1], dl.pinv(a, hermitian=True)
+
+    shardings = jax.jit(factors).lower(a).compile().output_shardings
+    assert all(sharding.is_equivalent_to(a.sharding, 2) for sharding in shardings)
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (0, 3), (3, 0), (0, 2, 2)])
+def test_empty_factorizations(shape):
+    def everything(module, a):
+        square = (
+            [module.eigh(a), module.slogdet(a), module.inv(a)] if shape[-1] == shape[-2] else []
+        )
+        return *square, module.qr(a, "complete"), module.svd(a), module.pinv(a)
+
+    got = jax.jit(lambda a: everything(dl, a))(dl.shard(np.ones(shape), cpu_mesh((2, 4))))
+    assert_close(got, everything(np.linalg, np.ones(shape)))
+
+
+def test_vector_solution_is_sharded_like_b():
+    mesh = cpu_mesh((2, 4))
+    b = dl.shard(np.ones(8), mesh, P("x"))
+    assert same_sharding(dl.solve_triangular(dl.shard(minij(8), mesh), b), b)
+
+
+def test_strict_promotion_and_reduced_axes():
+    mesh = cpu_mesh((2, 2), explicit="xy")
+    a = jax.device_put(minij(10), NamedSharding(mesh, P("y", None, reduced={"x"})))
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"), jax.set_mesh(mesh):
+        inverse = dl.inv(a)
+    assert_close(inverse, np.linalg.inv(minij(10)))
+
+
 def test_context_mesh_serves_arrays_that_have_none():
     with jax.set_mesh(cpu_mesh((2, 4))):
         assert "2x4" in dl.explain(lambda: dl.cholesky(jnp.eye(64)))
@@ -110,8 +183,8 @@ def test_context_mesh_serves_arrays_that_have_none():
 
 def test_shardings_that_only_jit_knows():
     sharding = NamedSharding(cpu_mesh((2, 4)), P("x", "y"))
-    f = jax.jit(lambda a: dl.cholesky(a), in_shardings=sharding)
-    assert_close(f(minij(64)), np.tri(64))
+    f = jax.jit(lambda a: dl.cho_solve(dl.cho_factor(a.T), np.ones(64)), in_shardings=sharding)
+    assert_close(f(minij(64)), np.eye(64)[0])
     assert "[64,64]" not in f.lower(minij(64)).compile().as_text()
 
 
@@ -156,8 +229,8 @@ def test_gradient_for_a_matrix_that_a_sharded_batch_shares():
 
 
 def test_meshes_alternate_100_times():
-    solve = jax.jit(lambda a: dl.solve(a, np.ones(64), assume_a="pos"))
-    matrices = [dl.shard(minij(64), cpu_mesh(shape)) for shape in ((4, 1), (2, 2))]
+    solve = jax.jit(lambda a: dl.solve(a, np.ones(64)))
+    matrices = [dl.shard(minij(64)[::-1], cpu_mesh(shape)) for shape in ((4, 1), (2, 2))]
     for a in matrices * 50:
         assert_close(solve(a), np.eye(64)[0])
 

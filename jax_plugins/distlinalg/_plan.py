@@ -19,6 +19,7 @@ _SMALLEST_BLOCK = 32
 _TILES_PER_RANK = 8
 # In a batch, matrices up to this order stay on whichever devices hold them.
 SMALL_ORDER = 256
+_LARGE_ORDER = 4096
 # A matrix this narrow, such as a few right-hand sides, may be held whole by every rank.
 _NARROW = 256
 
@@ -41,6 +42,8 @@ class Problem:
     matrix_axes: tuple[Axes, Axes] = ((), ())  # and the first operand's rows and columns
     open_axes: Axes = ()  # Auto axes that may shard either
     panel_height: int = 0  # if every rank holds whole tile columns: their height, in matrices
+
+    inverts: bool = False  # whether it forms the inverse of a positive-definite matrix
 
     @property
     def largest(self) -> Shape:
@@ -149,10 +152,18 @@ def choose(problem: Problem, machine: Machine, options: Options) -> Plan:
     offered = tuple(name for name in unused() if name in problem.open_axes)
     batch_axes = spread_batch(problem.batch, batch_axes, offered, machine)
     axes = unused()
-    if automatic and not axes:
+    # In tiles, that takes a third of the flops of the local engine's solve with the identity.
+    tiled = problem.inverts and order >= _LARGE_ORDER and machine.platform in NATIVE_BLOCK_SIZES
+    if automatic and not axes and not tiled:
         alone = "each matrix has one device" if any(batch_axes) else "there is one device"
         return Plan("local", alone, batch_axes)
-    if automatic and any(problem.batch_axes) and not split and not set(axes) & set(offered):
+    if (
+        automatic
+        and axes
+        and any(problem.batch_axes)
+        and not split
+        and not set(axes) & set(offered)
+    ):
         return Plan("local", "only the batch is sharded", batch_axes)
 
     rows, cols = (tuple(name for name in side if name in axes) for side in problem.matrix_axes)
@@ -163,6 +174,8 @@ def choose(problem: Problem, machine: Machine, options: Options) -> Plan:
     # Each rank receives about n^2 (1/p + 1/q) entries in a factorization.
     grid = Grid(rows + cols, *min(parts, near_square(math.prod(parts)), key=sum))
     engine, reason = _distributed_engine(machine, options, grid.size)
+    if automatic and not axes:
+        engine, reason = "xla", "its inverse is the fastest, even on one device"
     block = options.block_size
     if isinstance(block, str):
         block = _block_size(problem, grid, machine.platform)

@@ -23,6 +23,10 @@ class Setting:
     engine: str
     mesh: Mesh
 
+    @property
+    def on_gpu(self):
+        return self.mesh.devices.flat[0].platform == "gpu"
+
     def run(self, f, *arrays):
         """f on the sharded arrays, under jit. Every device must end with the same results."""
         everywhere = NamedSharding(self.mesh, PartitionSpec())

@@ -24,7 +24,13 @@ def compiled[F: Callable[..., Any]](*arrays: str) -> Callable[[F], F]:
         jitted = jax.jit(
             _primitives.plain_numpy()(function), static_argnames=static, inline=jax.Inline.JAX_EARLY
         )
-        return cast(F, functools.wraps(function)(lambda *a, **k: jitted(*a, **k)))
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            ranges = {k: tuple(v) for k, v in kwargs.items() if k in static and isinstance(v, list)}
+            return jitted(*args, **kwargs | ranges)  # jit must be able to hash them
+
+        return cast(F, call)
 
     return decorate
 

@@ -126,7 +126,6 @@ def pinv(
     return _primitives.alike(_pseudoinverse(_options.current(), a, (u, _inverted(s, keep), vh)), a)
 
 
-@compiled("a", "b", "rcond")
 def lstsq(
     a: ArrayLike, b: ArrayLike, rcond: float | None = None, *, numpy_resid: bool = False
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
@@ -137,16 +136,25 @@ def lstsq(
       b: shape (m,) or (..., m, k).
       rcond: singular values below this fraction of the largest count as zero. By default
         max(m, n) eps; if negative, eps.
-      numpy_resid: not supported, since the shape of NumPy's residuals depends on the rank.
+      numpy_resid: as in NumPy, return no residuals if rank < n or m <= n. Not under jit.
 
     Returns:
       `(x, residuals, rank, singular_values)`, with a squared residual norm for each column of b.
     """
+    x, residuals, rank, s = _lstsq(a, b, rcond)
     if numpy_resid:
-        raise NotImplementedError(
-            "lstsq does not support numpy_resid=True. NumPy returns no residuals if rank < n or "
-            "m <= n: test the returned rank instead."
-        )
+        if isinstance(rank, jax.core.Tracer) or rank.ndim:
+            raise ValueError(
+                "With numpy_resid=True the shape of lstsq's residuals depends on the rank, so it "
+                "takes one matrix, outside jit. Leave it out, and test the returned rank."
+            )
+        m, n = jnp.shape(a)
+        residuals = residuals if rank == n < m else residuals[:0]
+    return x, residuals, rank, s
+
+
+@compiled("a", "b", "rcond")
+def _lstsq(a: ArrayLike, b: ArrayLike, rcond: Any) -> tuple[jax.Array, ...]:
     a, b = promote("lstsq", a, b)
     require_matrix("lstsq", a)
     m, n = a.shape[-2:]

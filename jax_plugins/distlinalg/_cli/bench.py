@@ -20,9 +20,8 @@ from jax.sharding import Mesh
 from .. import __version__
 from .. import _api as dl
 from .engines import obstacle
-from .jobs import JOBS, Job, make_system
+from .jobs import JOBS, Job
 
-_CPU_ORDER = 4096
 _JAXMG_TILES = (1024, 2048, 4096)
 
 
@@ -78,7 +77,8 @@ def _measure(row: Row, job: Job, function: Callable[..., Any], inputs: Any, repe
     if not worst <= max(row.n, 30):
         raise ArithmeticError(f"wrong answer: its backward error is {worst:.3g} eps")
     row.error, row.seconds = worst, statistics.median(times[1:])
-    row.tflops = job.flops * (4 if a.dtype.kind == "c" else 1) * row.n**3 / row.seconds / 1e12
+    if job.flops:
+        row.tflops = job.flops * (4 if a.dtype.kind == "c" else 1) * row.n**3 / row.seconds / 1e12
 
 
 def _table(rows: list[Row]) -> str:
@@ -125,9 +125,9 @@ def run(arguments: argparse.Namespace) -> int:
     rows = []
     for name in arguments.jobs or JOBS:
         job = JOBS[name]
-        n = arguments.order or (_CPU_ORDER if jax.default_backend() == "cpu" else job.gpu_order)
+        n = arguments.order or (job.cpu_order if jax.default_backend() == "cpu" else job.gpu_order)
         n += -n % math.lcm(*mesh.axis_sizes)  # JAX shards an argument evenly
-        inputs = make_system(n, arguments.dtype, mesh)
+        inputs = job.make(n, arguments.dtype, mesh)
         for contender, function, options in _contenders(job, n, mesh, arguments):
             if speaker:
                 print(f"{name}, n={n}: {contender} ...", file=sys.stderr, flush=True)
@@ -137,6 +137,9 @@ def run(arguments: argparse.Namespace) -> int:
                     _measure(rows[-1], job, function, inputs, arguments.repeats)
             except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
                 rows[-1].failure = str(error).strip().partition("\n")[0]
+            if speaker:
+                outcome = rows[-1].failure or f"{rows[-1].seconds:.3g} s"
+                print(f"  {outcome}", file=sys.stderr, flush=True)
         del inputs
 
     if speaker:

@@ -17,23 +17,12 @@ CONDITION = 1e3
 _dot = functools.partial(jnp.matmul, precision="highest")
 
 
-@dataclasses.dataclass(frozen=True)
-class Job:
-    """Contenders take (a, b). `error` takes (answer, a, b), and gives a backward error."""
-
-    ours: Callable[..., Any]
-    stock: Callable[..., Any]
-    error: Callable[..., jax.Array]
-    flops: float  # times n^3, for a real matrix
-    gpu_order: int = 32768
-    jaxmg: Callable[..., Any] | None = None  # also takes the module, a tile size and the mesh
-
-
-def make_system(n: int, dtype: str, mesh: Mesh) -> tuple[jax.Array, jax.Array]:
+def make_system(n: int, dtype: str, mesh: Mesh, shift: int = 0) -> tuple[jax.Array, jax.Array]:
     """A dense positive-definite matrix of norm 1, built in its shards, and a right-hand side.
 
     The matrix is circulant, but for random signs or phases: that costs n^2 to build, and leaves
-    its eigenvalues free to choose. They are spread evenly on a logarithmic scale.
+    its eigenvalues free to choose. They are spread evenly on a logarithmic scale. A
+    `shift` rotates the rows, which keeps those as singular values and calls for pivoting.
     """
     random = np.random.default_rng(0)
     spectrum = random.permutation(np.geomspace(1, 1 / CONDITION, n // 2 + 1))
@@ -44,11 +33,29 @@ def make_system(n: int, dtype: str, mesh: Mesh) -> tuple[jax.Array, jax.Array]:
 
     def build(column: jax.Array, phases: jax.Array) -> jax.Array:
         i = jnp.arange(n, dtype=jnp.int32)
-        return phases[:, None] * column[abs(i[:, None] - i)] * phases.conj()
+        row = (i[:, None] + shift) % n
+        return phases[row] * column[abs(row - i)] * phases.conj()
 
     sharded = NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
     *vectors, rhs = (dl.shard(v.astype(dtype), mesh, PartitionSpec()) for v in (column, phases, b))
     return jax.jit(build, out_shardings=sharded)(*vectors), rhs
+
+
+make_general = functools.partial(make_system, shift=7)
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Contenders take (a, b). `error` takes (answer, a, b), and gives a backward error."""
+
+    ours: Callable[..., Any]
+    stock: Callable[..., Any]
+    error: Callable[..., jax.Array]
+    flops: float | None = None  # times n^3, for a real matrix
+    make: Callable[..., tuple[jax.Array, jax.Array]] = make_system
+    cpu_order: int = 4096
+    gpu_order: int = 32768
+    jaxmg: Callable[..., Any] | None = None  # also takes the module, a tile size and the mesh
 
 
 def _residual(product: jax.Array, expected: jax.Array, x: jax.Array) -> jax.Array:
@@ -86,6 +93,36 @@ def _gradient_error(answer: Any, cov: jax.Array, x: jax.Array) -> jax.Array:
     return _residual(_dot(cov, _dot(doubled, kx)), expected, size) + 0 * value
 
 
+def _orthogonality(q: jax.Array, b: jax.Array) -> jax.Array:
+    return _residual(_dot(_dot(q, b).conj(), q).conj(), b, b)
+
+
+def _qr_error(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+    q, r = answer
+    return _orthogonality(q, b) + _residual(_dot(q, _dot(jnp.triu(r), b)), _dot(a, b), b)
+
+
+def _eigh_error(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+    w, v = answer
+    return _orthogonality(v, b) + _residual(_dot(a, _dot(v, b)), _dot(v, w * b), b)
+
+
+def _svd_error(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+    u, s, vh = answer
+    product = _residual(_dot(u, s * _dot(vh, b)), _dot(a, b), b)
+    return _orthogonality(u, b) + _orthogonality(vh, b) + product
+
+
+def _polar_error(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+    u, p = answer
+    asymmetry = _residual(_dot(p, b), _dot(b.conj(), p).conj(), b)
+    return _orthogonality(u, b) + _residual(_dot(u, _dot(p, b)), _dot(a, b), b) + asymmetry
+
+
+def _factorization(ours: Any, stock: Any, error: Any, **more: Any) -> Job:
+    return Job(lambda a, b: ours(a), lambda a, b: stock(a), error, **more)
+
+
 JOBS = {
     "solve": Job(
         ours=functools.partial(dl.solve, assume_a="pos"),
@@ -110,5 +147,31 @@ JOBS = {
         error=_gradient_error,
         flops=1,
         gpu_order=16384,
+    ),
+    "general": Job(
+        ours=dl.solve,
+        stock=jnp.linalg.solve,
+        jaxmg=lambda a, b, jaxmg, tile, mesh: jaxmg.lu_solve(
+            a, b, tile, mesh, PartitionSpec(*mesh.axis_names), donate=False
+        ),
+        error=_solve_error,
+        flops=2 / 3,
+        make=make_general,
+        gpu_order=16384,
+    ),
+    "qr": _factorization(
+        dl.qr, jnp.linalg.qr, _qr_error, flops=8 / 3, make=make_general, gpu_order=8192
+    ),
+    "eigh": _factorization(dl.eigh, jnp.linalg.eigh, _eigh_error, cpu_order=2048, gpu_order=8192),
+    "svd": _factorization(
+        dl.svd, jnp.linalg.svd, _svd_error, make=make_general, cpu_order=1024, gpu_order=4096
+    ),
+    "polar": _factorization(
+        dl.polar,
+        jax.scipy.linalg.polar,
+        _polar_error,
+        make=make_general,
+        cpu_order=1024,
+        gpu_order=4096,
     ),
 }

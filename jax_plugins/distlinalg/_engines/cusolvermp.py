@@ -13,11 +13,9 @@ import numpy as np
 from jax import lax
 from jax.sharding import AbstractMesh
 
-from .._layout import Line, Matrix, redistribute
+from .._layout import Matrix, redistribute
+from . import probes
 from .xla import XlaEngine
-from .xla.product import dot
-
-_PROBE_ROUNDOFF = 4  # times n eps
 
 
 def device_groups(mesh: AbstractMesh, axes: tuple[str, ...]) -> np.ndarray:
@@ -73,21 +71,19 @@ class CusolverMpEngine(XlaEngine):
 
     def getrf(self, a: Matrix) -> tuple[Matrix, jax.Array]:
         (m, n), ah = a.shape, a.H.cyclic(a.layout.rows.block)
-        rows, cols = ah.lines()
+        rows, _ = ah.lines()
         # Two words for each pivot, since JAX may have no 64-bit integers.
         words = (max(ah.layout.local_shape) + rows.block, 2), jnp.int32
         factors, _, pivots = self._call("getrf", ah, more=[words], m=m, n=n)
-        diagonal = factors.diagonal()
-
-        def accept() -> tuple[jax.Array, jax.Array]:
-            return factors.H.to(a.layout).local, _along_diagonal(a, pivots[:, 0], rows, cols) - 1
+        # Some ranks have a tile's pivots, counted from 1, and the rest have zeros.
+        swaps = a.grid.max(rows.spread(pivots[:, 0]))[: min(m, n)] - 1
 
         def redo() -> tuple[jax.Array, jax.Array]:
             lu, swaps = XlaEngine.getrf(self, a)
             return lu.local, swaps
 
-        # The library divides by a zero pivot, where LAPACK goes on to valid factors.
-        lu, swaps = lax.cond((jnp.isfinite(diagonal) & (diagonal != 0)).all(), accept, redo)
+        sound = probes.lu_holds(a, factors.H, swaps)
+        lu, swaps = lax.cond(sound, lambda: (factors.H.to(a.layout).local, swaps), redo)
         return a.holding(lu), swaps
 
     def geqrf(self, a: Matrix) -> tuple[Matrix, jax.Array]:
@@ -95,7 +91,9 @@ class CusolverMpEngine(XlaEngine):
         rows, cols = ah.lines()
         scalars = (rows.local_size,), a.stored.dtype
         reflectors, _, tau = self._call("geqrf", ah, more=[scalars], m=m, n=n)
-        return reflectors.H.to(a.layout), _along_diagonal(a, tau, rows, cols).conj()
+        tau = rows.spread(tau)[: min(m, n)]
+        on_diagonal = cols.owner(jnp.arange(len(tau))) == cols.me
+        return reflectors.H.to(a.layout), a.grid.broadcast(tau, on_diagonal).conj()
 
     def heevx(self, a: Matrix, lo: int, hi: int, vectors: bool) -> tuple[jax.Array, Matrix | None]:
         n, dtype = a.shape[0], a.stored.dtype
@@ -115,31 +113,5 @@ class CusolverMpEngine(XlaEngine):
             assert x is not None
             return w, x.local
 
-        w, x = lax.cond(~failed & _passes_probe(a, values, v), accept, redo)
+        w, x = lax.cond(~failed & probes.eigenpairs_hold(a, values, v), accept, redo)
         return w, Matrix(x, layout, a.grid)
-
-
-def _passes_probe(a: Matrix, values: jax.Array, v: Matrix) -> jax.Array:
-    """Whether V^H V = 1 and V^H A V = diag(values) on one vector, which costs O(n^2).
-
-    cuSOLVERMp 0.9.1 reports success, yet gives vectors that are far from orthogonal, for some
-    matrices of low rank or with tight clusters.
-    """
-    n = len(values)
-
-    def times(matrix: Matrix, x: jax.Array) -> jax.Array:
-        rows, cols = matrix.lines()
-        return a.grid.sum(rows.spread(dot(matrix.local, cols.pick(x))))[:n]
-
-    x = jnp.asarray(np.random.default_rng(0).standard_normal(n), a.stored.dtype)
-    vx = times(v, x)
-    bound = _PROBE_ROUNDOFF * n * jnp.finfo(x.dtype).eps * jnp.linalg.norm(x)
-    orthogonal = jnp.linalg.norm(times(v.H, vx) - x) <= bound
-    residual = jnp.linalg.norm(times(v.H, times(a, vx)) - values * x)
-    return orthogonal & (residual <= bound * abs(values).max())
-
-
-def _along_diagonal(a: Matrix, mine: jax.Array, dealt: Line, other: Line) -> jax.Array:
-    """A vector with an entry for each of a's diagonal, taken from the diagonal tiles' owners."""
-    whole = dealt.spread(mine)[: min(a.shape)]
-    return a.grid.broadcast(whole, other.owner(jnp.arange(len(whole))) == other.me)

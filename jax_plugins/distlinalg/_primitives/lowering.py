@@ -56,6 +56,7 @@ class Site:
             *self._known_axes(batch),
             self.open_axes,
             _engines.PANEL_HEIGHTS.get(operation, 0),
+            inverts=operation == "cholesky" and "inverse" in parameters["wants"],
         )
         plan = _plan.choose(problem, self.machine, self.options)
 

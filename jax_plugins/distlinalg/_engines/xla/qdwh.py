@@ -63,7 +63,7 @@ def _mixer(like: Matrix) -> Matrix:
     for shift in (16, 8, 0):  # i j mod n, within 32 bits
         turns = (turns * 256 + i * (j >> shift & 255)) % n
     cas = math.sqrt(2) * jnp.sin(2 * math.pi * (turns.astype(real) / n + 1 / 8))
-    entries = jnp.where(like.inside(), rows.pick(signs.astype(real))[:, None] * cas, 0)
+    entries = jnp.where(like.inside(), rows.pick(jnp.asarray(signs, real))[:, None] * cas, 0)
     return like.holding(entries.astype(like.stored.dtype))
 
 
