@@ -29,10 +29,15 @@ def funmh(a: ArrayLike, f: Callable[[jax.Array], jax.Array]) -> jax.Array:
     (a,) = promote("funmh", a)
     require_square("funmh", "a matrix", a)
     eigenvalue = jnp.zeros((), jnp.finfo(a.dtype).dtype)
-    if jnp.shape(jax.eval_shape(f, eigenvalue)) != ():
+    # Traced afresh, since what f closes over may have changed. Those values become arguments.
+    traced = jax.make_jaxpr(lambda w: f(w) * jnp.ones_like(w))(eigenvalue)
+    if [aval.shape for aval in traced.out_avals] != [()]:
         raise ValueError("funmh needs an elementwise function, which maps a number to a number.")
-    closed, constants = jax.closure_convert(f, eigenvalue)
-    return _apply(_options.current(), closed, a, constants)
+
+    def closed(w: jax.Array, *constants: Any) -> jax.Array:
+        return jax.core.eval_jaxpr(traced.jaxpr, constants, w)[0]
+
+    return _apply(_options.current(), closed, a, list(traced.consts))
 
 
 def _values(f: Callable[..., jax.Array], w: jax.Array, constants: Any) -> jax.Array:
@@ -57,10 +62,16 @@ def _divided_differences(
     w: jax.Array, y: jax.Array, slope: jax.Array, like: jax.Array
 ) -> jax.Array:
     """(y(i) - y(j)) / (w(i) - w(j)), or the mean slope where that is within its rounding error."""
-    noise = 8 * jnp.finfo(w.dtype).eps * (abs(y) + abs(w * slope))
-    gap, rise = (per_row(x, like) - per_column(x, like) for x in (w, y))
-    slopes, uncertainty = (per_row(x, like) + per_column(x, like) for x in (slope, noise))
-    close = (gap == 0) | (abs(slopes / 2 * gap - rise) <= uncertainty)
+    eps = float(jnp.finfo(w.dtype).eps)
+    gap, rise, bend = (per_row(x, like) - per_column(x, like) for x in (w, y, slope))
+    slopes, sizes = (
+        per_row(x, like) + per_column(x, like) for x in (slope, abs(y) + abs(w * slope))
+    )
+    # f may cancel digits inside, as log(1 + w) does. Where it is nearly straight, allow for that.
+    straight = abs(bend) < eps ** (1 / 3) * abs(slopes)
+    hidden = abs(slopes) + abs(y).max(-1, initial=0)[..., None, None]
+    noise = 8 * eps * (sizes + jnp.where(straight, hidden, 0))
+    close = (gap == 0) | (abs(slopes / 2 * gap - rise) <= noise)
     return jnp.where(close, slopes / 2, rise / jnp.where(close, 1, gap))
 
 

@@ -122,6 +122,10 @@ def pinv(
         u, s, vh = any_svd(jax.lax.stop_gradient(a))
     default = 10 * max(a.shape[-2:]) * jnp.finfo(a.dtype).eps
     cutoff = jnp.asarray(next(x for x in (rtol, rcond, default) if x is not None), s.dtype)
+    if cutoff.ndim and cutoff.shape != a.shape[:-2]:
+        raise ValueError(
+            f"pinv needs an rtol of shape () or {a.shape[:-2]}, but got {cutoff.shape}."
+        )
     keep = abs(s) > cutoff[..., None] * abs(s).max(-1, keepdims=True, initial=0)
     return _primitives.alike(_pseudoinverse(_options.current(), a, (u, _inverted(s, keep), vh)), a)
 

@@ -43,6 +43,10 @@ def eigh(
 ) -> Any:
     """Eigenvalues, ascending, and eigenvectors of a Hermitian matrix, as `jnp.linalg.eigh`.
 
+    An isolated eigenvector's derivative is right even where other eigenvalues repeat. Eigenvectors
+    of one repeated eigenvalue are taken not to turn among themselves, which is right for functions
+    of their span. For a function of the matrix, use `funmh`.
+
     Args:
       a: shape (..., n, n).
       UPLO: the triangle to read, "L" (the default) or "U", if `symmetrize_input` is false.

@@ -31,7 +31,7 @@ def eigh(
     for all that depends on their span alone. With `strict` it is NaN.
     """
     subset = subset or (0, a.shape[-1])
-    return _eigh(a, *b, read=read, subset=subset, vectors=vectors, strict=strict)
+    return _eigh(a, *b, read=read, subset=subset, vectors=vectors, strict=strict or not vectors)
 
 
 def _results(a: Any, *b: Any, subset: Any, vectors: bool, **_: Any) -> list[Result]:
@@ -51,11 +51,17 @@ def _compute(site: Site, *operands: jax.Array, strict: bool, **bound: Any) -> li
 _eigh = Operation("eigh", _results, _compute)
 
 
-def reciprocal(x: jax.Array, values: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """1 / x, or 0 where x is lost in the rounding of `values`; and where it is not."""
-    size = jax.lax.stop_gradient(abs(values)).max(-1, initial=0)[..., None, None]
-    clear = abs(x) > _REPEATED * jnp.finfo(values.dtype).eps * size
-    return jnp.where(clear, 1 / jnp.where(clear, x, 1), 0), clear
+def inverse_gaps(
+    all_w: jax.Array, w: jax.Array, like: jax.Array, *, strict: bool
+) -> tuple[jax.Array, jax.Array]:
+    """1 / (w(j) - all_w(i)), or 0 where the gap is lost in rounding; and where it is not."""
+    gaps = per_column(w, like) - per_row(all_w, like)
+    size = jax.lax.stop_gradient(abs(all_w)).max(-1, initial=0)[..., None, None]
+    clear = abs(gaps) > _REPEATED * jnp.finfo(w.dtype).eps * size
+    inverse = jnp.where(clear, 1 / jnp.where(clear, gaps, 1), 0)
+    if strict:
+        inverse *= per_column(jnp.where((~clear).sum(-2) > 1, jnp.nan, 1).astype(w.dtype), like)
+    return inverse, clear
 
 
 @_eigh.derivative
@@ -72,7 +78,7 @@ def _(
     # dw = diag(M - N w), and C(i, j) = (M - N w)(i, j) / (w(j) - w(i)), or else -N(i, j) / 2.
     (lo, hi), n = subset, primals[0].shape[-1]
     all_w, info, all_v = eigh(
-        *primals, read=read, subset=None if vectors else subset, strict=strict
+        *primals, read=read, subset=None if vectors else subset, strict=strict or not vectors
     )
     w, v = all_w, all_v
     if vectors:
@@ -89,10 +95,7 @@ def _(
     def project(x: jax.Array) -> jax.Array:
         return matmul(all_v, x, like=v, adjoints=(True, False))
 
-    inverse, clear = reciprocal(per_column(w, v) - per_row(all_w, v), all_w)
-    if strict:
-        repeats = (~clear).sum(-2) > 1
-        inverse *= per_column(jnp.where(repeats, jnp.nan, 1).astype(w.dtype), v)
+    inverse, clear = inverse_gaps(all_w, w, v, strict=strict)
     c = inverse * project(change)
     if db is not None:
         c -= jnp.where(clear, 0, project(db) / 2)

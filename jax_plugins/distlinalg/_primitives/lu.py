@@ -11,7 +11,7 @@ from .define import Operation, Result
 from .lowering import Site
 from .masks import nan_where
 from .product import matmul
-from .rearrange import permute, triangle, window, with_diagonal
+from .rearrange import permute, triangle, window
 from .shardings import alike
 from .triangular import divide_right, substitute
 
@@ -47,17 +47,26 @@ _lu = Operation("lu", _results, _compute)
 @_lu.derivative
 def _(primals: Sequence[jax.Array], tangents: Sequence[Any]) -> Any:
     # P A = L U gives F = L^-1 P dA U^-1 = L^-1 dL + dU U^-1: a strictly lower and an upper part.
-    # A matrix that is not square is taken as part of one that is, with ones on the diagonal.
+    # That holds on the leading square, and the rest of a tall L or a wide U follows from it.
     factors, pivots, info = lu(*primals)
     m, n = factors.shape[-2:]
-    square = (max(m, n),) * 2
+    square = (min(m, n),) * 2
     da = permute(alike(tangents[0], factors), lax.linalg.lu_pivots_to_permutation(pivots, m))
-    both = window(factors, square)
-    if m != n:
-        both += with_diagonal((jnp.arange(max(m, n)) >= min(m, n)).astype(both.dtype), both)
-    f = substitute(both, window(da, square, like=both), lower=True, adjoints=(False,), unit=True)
-    f = divide_right(f, both)
-    below = triangle(f, lower=True, diagonal=0)
-    dl = below + matmul(triangle(both, lower=True, diagonal=0), below, like=below)
-    du = matmul(triangle(f, lower=False), triangle(both, lower=False), like=below)
-    return [factors, pivots, info], [window(dl + du, (m, n), like=factors), None, None]
+    lead = window(factors, square)
+
+    def divide_left(x: jax.Array) -> jax.Array:
+        return substitute(lead, x, lower=True, adjoints=(False,), unit=True)
+
+    if m > n:
+        x = divide_right(da, lead)
+        above = triangle(divide_left(window(x, square, like=lead)), lower=False)
+        dl = x - matmul(triangle(factors, lower=True, diagonal=0), above, like=x)
+        du = window(matmul(above, triangle(lead, lower=False), like=lead), (m, n), like=x)
+    else:
+        x = divide_left(da)
+        below = triangle(divide_right(window(x, square, like=lead), lead), lower=True, diagonal=0)
+        dl = below + matmul(triangle(lead, lower=True, diagonal=0), below, like=below)
+        dl = window(dl, (m, n), like=x)
+        du = x - matmul(below, triangle(factors, lower=False), like=x)
+    slope = triangle(dl, lower=True, diagonal=0) + triangle(du, lower=False)
+    return [factors, pivots, info], [slope, None, None]

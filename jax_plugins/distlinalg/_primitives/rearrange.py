@@ -12,7 +12,7 @@ from .._plan import Axes
 from .define import Operation, Result
 from .lowering import Site, fold, shared_dimensions, unfold
 from .masks import offsets
-from .shardings import matrix_axes, per_column
+from .shardings import matrix_axes
 
 
 def adjoint(a: jax.Array, *, like: Any = None) -> jax.Array:
@@ -53,20 +53,6 @@ def hermitian(a: jax.Array, read: str = "both") -> jax.Array:
     """The Hermitian matrix of a's "lower" or "upper" triangle, or the mean of "both"."""
     half = a / 2 if read == "both" else triangle(a, lower=read == "lower", diagonal=0.5)
     return half + adjoint(half)
-
-
-def with_diagonal(v: jax.Array, like: jax.Array) -> jax.Array:
-    """diag(v), with the shape and sharding of `like`."""
-    return _band(per_column(v, like))[0]
-
-
-_band = Operation(
-    "diagonal",
-    lambda a: [Result(a.shape[-2:], a.dtype, (0,), like=0)],
-    lambda site, a: [jnp.where(offsets(a) == 0, a, 0)],
-)
-_band.linear()
-_band.adjoint(lambda g, a: _band(g)[0])
 
 
 def window(

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from .define import Operation, Result
-from .eigh import eigh, reciprocal
+from .eigh import eigh, inverse_gaps
 from .lowering import Site
 from .masks import nan_where, offsets
 from .product import matmul
@@ -17,9 +17,16 @@ from .shardings import alike, per_column, per_row
 _ADJOINT_FIRST, _ADJOINT_SECOND = (True, False), (False, True)
 
 
-def svd(a: jax.Array, *, vectors: bool = True, full: bool = False) -> list[jax.Array]:
-    """s, and perhaps u and vh."""
-    return _svd(a, wants=("s", "u", "vh") if vectors else ("s",), size=a.shape[-2 if full else -1])
+def svd(
+    a: jax.Array, *, vectors: bool = True, full: bool = False, strict: bool = False
+) -> list[jax.Array]:
+    """s, and perhaps u and vh. `strict` is as for `eigh`."""
+    return _svd(
+        a,
+        wants=("s", "u", "vh") if vectors else ("s",),
+        size=a.shape[-2 if full else -1],
+        strict=strict,
+    )
 
 
 def polar(a: jax.Array) -> jax.Array:
@@ -27,14 +34,14 @@ def polar(a: jax.Array) -> jax.Array:
     return _polar(a)[0]
 
 
-def _results(a: Any, *, wants: tuple[str, ...], size: int) -> list[Result]:
+def _results(a: Any, *, wants: tuple[str, ...], size: int, **_: Any) -> list[Result]:
     m, n = a.shape[-2:]
     shapes = {"u": (m, size), "vh": (n, n), "polar": (m, n)}
     values = Result((n,), jnp.finfo(a.dtype).dtype, (0,))
     return [values, *(Result(shapes[name], a.dtype, (0,), like=0) for name in wants[1:])]
 
 
-def _compute(site: Site, a: jax.Array, **bound: Any) -> list[jax.Array]:
+def _compute(site: Site, a: jax.Array, strict: bool = False, **bound: Any) -> list[jax.Array]:
     results = list(
         site.run("svd", [a], [(r.shape, r.dtype) for r in _results(a, **bound)], **bound)
     )
@@ -52,13 +59,20 @@ _polar = Operation(
 )
 
 
-def _inverse_per_column(s: jax.Array, like: jax.Array) -> jax.Array:
-    return per_column(reciprocal(s[..., None, :], s)[0].squeeze(-2), like)
+def _reciprocal(x: jax.Array) -> jax.Array:
+    """1 / x for singular values and their sums, and 0 at 0."""
+    positive = x > jnp.finfo(x.dtype).tiny
+    return jnp.where(positive, 1 / jnp.where(positive, x, 1), 0)
 
 
 @_svd.derivative
 def _(
-    primals: Sequence[jax.Array], tangents: Sequence[Any], *, wants: tuple[str, ...], size: int
+    primals: Sequence[jax.Array],
+    tangents: Sequence[Any],
+    *,
+    wants: tuple[str, ...],
+    size: int,
+    strict: bool,
 ) -> Any:
     # M = U^H dA V = X S + dS - S Y, with X = U^H dU and Y = V^H dV skew-Hermitian. Its Hermitian
     # part gives X + Y, and the rest gives X - Y. What dA V has outside U's span turns U alone.
@@ -67,18 +81,18 @@ def _(
         raise NotImplementedError(
             "svd has no derivative with full matrices. Pass full_matrices=False."
         )
-    s, u, vh = svd(*primals)
+    s, u, vh = svd(*primals, strict=strict or wants == ("s",))
     dav = matmul(alike(tangents[0], u), vh, like=u, adjoints=_ADJOINT_SECOND)
     ds = (u.conj() * dav).real.sum(-2)
     if wants == ("s",):
         return [s], [ds]
     projected = matmul(u, dav, like=vh, adjoints=_ADJOINT_FIRST)
-    mirrored, rows, cols = adjoint(projected), per_row(s, vh), per_column(s, vh)
-    together = (projected + mirrored) * reciprocal(cols - rows, s)[0] / 2
-    apart = (projected - mirrored) * reciprocal(cols + rows, s)[0] / 2
+    mirrored = adjoint(projected)
+    together = (projected + mirrored) * inverse_gaps(s, s, vh, strict=strict)[0] / 2
+    apart = (projected - mirrored) * _reciprocal(per_row(s, vh) + per_column(s, vh)) / 2
     du = matmul(u, together + apart, like=u)
     if m > n:
-        du += (dav - matmul(u, projected, like=u)) * _inverse_per_column(s, u)
+        du += (dav - matmul(u, projected, like=u)) * per_column(_reciprocal(s), u)
     return [s, u, vh], [ds, du, matmul(apart - together, vh, like=vh)]
 
 
@@ -91,8 +105,8 @@ def _(primals: Sequence[jax.Array], tangents: Sequence[Any]) -> Any:
     s, _, v = eigh(matmul(p, a, like=p, adjoints=_ADJOINT_FIRST), strict=True)
     u, dav = matmul(p, v, like=p), matmul(alike(tangents[0], p), v, like=p)
     k = matmul(u, dav, like=v, adjoints=_ADJOINT_FIRST)
-    w = (k - adjoint(k)) * reciprocal(per_row(s, v) + per_column(s, v), s)[0]
+    w = (k - adjoint(k)) * _reciprocal(per_row(s, v) + per_column(s, v))
     turned = matmul(u, w, like=p)
     if m > n:
-        turned += (dav - matmul(u, k, like=p)) * _inverse_per_column(s, p)
+        turned += (dav - matmul(u, k, like=p)) * per_column(_reciprocal(s), p)
     return [p], [matmul(turned, v, like=p, adjoints=_ADJOINT_SECOND)]

@@ -185,7 +185,9 @@ class XlaEngine:
         return [a.H if direct else a.H.cyclic(self.plan.block)]
 
     def window(self, a: Matrix, *, corner: tuple[int, int], shape: tuple[int, int]) -> list[Matrix]:
-        return [redistribute(self.plan.layout(shape), a.cyclic(self.plan.block), corner=corner)]
+        # Cut while in tiles: a small window may leave replicated, which must not gather all of a.
+        block = self.plan.block
+        return [redistribute(a.grid.cyclic(shape, block), a.cyclic(block), corner=corner)]
 
     # Their shared steps.
 
