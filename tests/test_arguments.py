@@ -122,6 +122,12 @@ def test_signatures_extend_those_of_jax(name):
     )
 
 
+def test_eigenvalues_alone_on_one_device():
+    a = 2 * np.eye(300) - np.eye(300, k=1) - np.eye(300, k=-1)
+    assert_close(dl.eigvalsh(a), 2 - 2 * np.cos(np.arange(1, 301) * np.pi / 301), 1e-14)
+    assert "hegvx" in jax.jit(dl.eigvalsh).lower(a).as_text()
+
+
 def test_svd_subset_counts_from_the_smallest():
     a = random((6, 5))
     (u, s, vh), (u0, s0, vh0) = dl.svd(a, False, subset_by_index=(3, 5)), np.linalg.svd(a)

@@ -160,6 +160,25 @@ def test_empty_factorizations(shape):
     assert_close(got, everything(np.linalg, np.ones(shape)))
 
 
+def test_batch_that_is_constrained_unevenly():
+    sharding, a = NamedSharding(cpu_mesh((2, 2)), P("x", "y")), positive(8, batch=(3,))
+    f = jax.jit(lambda a: dl.cholesky(jax.lax.with_sharding_constraint(a, sharding)))
+    assert_factors(a, np.asarray(f(a)))
+
+
+@pytest.mark.slow
+def test_zero_tiny_and_infinite_problems_on_8_devices():
+    mesh, spoiled = cpu_mesh((2, 4)), np.ones((3, 3))
+    w, v = jax.device_get(dl.eigh(dl.shard(np.zeros((64, 64)), mesh)))
+    assert not w.any()
+    assert_orthonormal(v)
+    shards = dl.eigvalsh(dl.shard(np.array([[3.0]]), mesh)).addressable_shards
+    assert [shard.data.tolist() for shard in shards] == [[3]] * 8
+    spoiled[0, 0] = np.inf
+    for a in (spoiled, dl.shard(spoiled, mesh)):
+        assert all(np.isnan(x).all() for x in dl.svd(a))
+
+
 def test_vector_solution_is_sharded_like_b():
     mesh = cpu_mesh((2, 4))
     b = dl.shard(np.ones(8), mesh, P("x"))

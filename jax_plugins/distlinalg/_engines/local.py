@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .._plan import SMALL_ORDER
 from . import scaling
 from .batched import batched_call
 from .kernels.portable import upper_cholesky
@@ -115,7 +116,8 @@ class LocalEngine:
                 jnp.where((info > 0)[..., None, None], _identity(u), jnp.triu(u))
             )
             scale = scale / root / root
-        if self.native and (b is not None or hi - lo < n):
+        # jaxlib always computes all the vectors, which pays only for small matrices.
+        if self.native and (b is not None or hi - lo < n or (not vectors and n > SMALL_ORDER)):
             types = [
                 ((hi - lo,), scale.dtype),
                 (((hi - lo) * vectors, n), a.dtype),

@@ -77,7 +77,9 @@ class Site:
         batch_axes: list[_plan.Axes] = []
         for d, size in enumerate(batch):
             axes = next((spec[d] for spec in self.specs if spec[d] and size > 1), ())
-            batch_axes.append(tuple(name for name in axes if name not in sum(batch_axes, ())))
+            axes = tuple(name for name in axes if name not in sum(batch_axes, ()))
+            # A constraint may shard a batch unevenly, which shard_map cannot.
+            batch_axes.append(axes if size % self.machine.size(axes) == 0 else ())
         return tuple(batch_axes), self.specs[0][-2:]
 
 
