@@ -173,8 +173,9 @@ GRADIENTS = {
 @pytest.mark.slow
 def test_gradients_of_the_factorizations_stay_sharded(name):
     f, (m, n) = GRADIENTS[name]
+    shards = 2 if name == "wide qr" else 1.3
     a = abstract((m, n), cpu_mesh((8,)), *(("x",) if m >= n else (None, "x")))
-    assert Program(jax.grad(lambda a: (f(a) ** 2).sum()), a).largest_array <= 2 * m * n / 8
+    assert Program(jax.grad(lambda a: (f(a) ** 2).sum()), a).largest_array <= shards * m * n / 8
 
 
 def test_tall_skinny_qr_takes_a_few_small_collectives():

@@ -17,7 +17,7 @@ from support import (
 from jax_plugins import distlinalg as dl
 
 
-def assert_lu(a, lu, pivots):
+def assert_lu(engine, a, lu, pivots):
     (m, n), k = a.shape, min(a.shape)
     assert lu.dtype == a.dtype and pivots.dtype == np.int32 and pivots.shape == (k,)
     permuted = a.copy()
@@ -25,7 +25,8 @@ def assert_lu(a, lu, pivots):
         assert i <= j < m
         permuted[[i, j]] = permuted[[j, i]]
     lower = np.tril(lu, -1)[:, :k] + np.eye(m, k)
-    assert abs(lower).max() < 10  # cuSOLVERMp's pivots are not always the largest
+    # Complex pivots are chosen by |re| + |im|, and cuSOLVERMp's are not always the largest.
+    assert abs(lower).max() < (10 if engine == "cusolvermp" else 1.5)
     assert_product(permuted, lower, np.triu(lu)[:k, :n])
 
 
@@ -40,7 +41,7 @@ def test_hard_matrices(on, dtype):
     for i, case in enumerate(zip(a, lu, pivots, strict=True)):
         # With equal columns, pivots shrink until cuSOLVER's reciprocal of one overflows.
         if not (i == 11 and info[i] > 0 and np.isnan(lu[i]).all() and on.on_gpu):
-            assert_lu(*case)
+            assert_lu(on.engine, *case)
     assert info[[0, 8, 9, 10]].tolist() == [0, 0, 2, 1]
     assert np.isnan(x[info > 0]).all()
     regular = [0, 2, 5, 6, 7, 8]
@@ -52,7 +53,7 @@ def test_factors_are_those_of_scipy(on, shape):
     a = random(shape)
     with dl.options(block_size=5):
         factors = on.run(dl.lu_factor, a)
-    assert_lu(a, *factors)
+    assert_lu(on.engine, a, *factors)
     if on.engine != "cusolvermp":
         assert_close(factors, scipy.linalg.lu_factor(a))
 
