@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import jax
 import pytest
 from support import command, python
 
@@ -51,13 +52,14 @@ def test_bench(tmp_path):
 
 def test_bench_rejects_a_wrong_answer():
     from jax_plugins import distlinalg as dl
-    from jax_plugins.distlinalg._cli import bench, jobs
+    from jax_plugins.distlinalg._cli.bench import jobs, timing
 
     for name, job in jobs.JOBS.items():
-        inputs = job.make(16, "float64", dl.make_mesh(devices=dl.make_mesh().devices[0, :1]))
-        row = bench.Row(name, 16, "wrong", ours=True)
+        a, b = job.make(32, "float64", dl.make_mesh(devices=jax.devices()[:1]), 1e3)
+        wrong = jax.jit(job.stock)(jax.tree.map(lambda x: 1.0001 * x, a), b)
+        row = timing.Row(name, 32, "wrong", ours=True)
         with pytest.raises(ArithmeticError, match="wrong answer"):
-            bench._measure(row, job, lambda a, b, job=job: job.stock(1.0001 * a, b), inputs, 1)
+            timing._measure(row, job, [(1.0, jax.jit(job.stock)(a, b)), (1.0, wrong)], (a, b))
         assert row.seconds is None
 
 
@@ -153,7 +155,7 @@ def test_ranks_do_not_outlive_the_launcher(tmp_path, number):
     [
         (("launch", "-n", 2, "absent.py"), "There is no script absent.py"),
         (("launch", "-n", 0, "absent.py"), "positive integer"),
-        (("bench", "sort"), "Valid: solve"),
+        (("bench", "sort"), "Valid: matmul, solve"),
     ],
 )
 def test_mistakes(arguments, message):

@@ -4,18 +4,19 @@ import jax
 import numpy as np
 import pytest
 from jax.sharding import PartitionSpec
-from support import cpu_mesh, random
+from support import Program, cpu_mesh, random
 
-from jax_plugins.distlinalg._layout import Axis, Grid, Layout, Line, Matrix, near_square
+from jax_plugins.distlinalg._layout import Axis, Dealing, Grid, Layout, Line, Matrix, near_square
 from jax_plugins.distlinalg._layout.routes import route
 
 
 def held(axis, owner):
-    return [i for i in range(axis.size) if (i // axis.block) % axis.parts == owner]
+    return [i for i in range(axis.size) if i // axis.block // axis.hand % axis.parts == owner]
 
 
 def random_axis(generator, size):
-    return Axis(size, int(generator.integers(1, size + 1)), int(generator.integers(1, 6)))
+    block, parts, hand = (int(generator.integers(1, top)) for top in (size + 1, 6, 3))
+    return Axis(size, block, parts, hand=hand)
 
 
 def test_near_square():
@@ -28,11 +29,12 @@ def test_spans_hold_exactly_my_tiles():
     generator = np.random.default_rng(0)
     for _ in range(200):
         axis = random_axis(generator, int(generator.integers(1, 40)))
-        line = Line(axis.size, axis.block, axis.parts, int(generator.integers(axis.parts)))
+        me = int(generator.integers(axis.parts))
+        line = Line(axis.size, axis.block, axis.parts, me, hand=axis.hand)
         start, stop = sorted(generator.integers(0, axis.tiles + 1, 2))
         span = line.between(start, stop)
-        mine = [k for k in range(start, stop) if k % line.parts == line.me]
-        assert [span.first + i * line.parts for i in range(span.count)] == mine
+        mine = [k for k in range(start, stop) if k * line.block in held(axis, me)]
+        assert [line.number(span.start + i) for i in range(span.count)] == mine
 
 
 def test_routes_deliver_every_index():
@@ -41,12 +43,16 @@ def test_routes_deliver_every_index():
         size, rounds = int(generator.integers(1, 300)), int(generator.choice([1, 2, 8]))
         source, target = random_axis(generator, size), random_axis(generator, size)
         plan = route(source, target, rounds)
-        stores = [np.array([*held(source, s), 0]) for s in range(source.parts)]
-        for t in range(target.parts):
+        stores = [
+            np.resize(held(source, s), source.local_size).reshape(-1, plan.unit)
+            for s in range(source.parts)
+        ]
+        for (circle, member), t in np.ndenumerate(plan.targets):
             combs = []
             for send, take in zip(plan.send, plan.take, strict=True):
-                arrived = np.concatenate([x[send[s, t]] for s, x in enumerate(stores)])
-                combs.append(np.where(take[t] >= 0, arrived[take[t]], -1).reshape(-1, plan.run))
+                arrived = np.concatenate([stores[s][send[s, member]] for s in plan.sources[circle]])
+                comb = np.where(take[t, :, None] >= 0, arrived[take[t]], -1)
+                combs.append(comb.reshape(-1, plan.run * plan.unit))
             local = np.stack(combs, axis=1).ravel().tolist()
             assert local == held(target, t) + [-1] * (len(local) - len(held(target, t)))
 
@@ -87,3 +93,56 @@ def test_blocks_to_cyclic_and_back(shape, parts, grid, block, adjoint):
         part = a[np.ix_(held(layout.rows, rank // grid.cols), held(layout.cols, rank % grid.cols))]
         extra = np.subtract(local.shape, part.shape)
         np.testing.assert_array_equal(local, np.pad(part, [(0, extra[0]), (0, extra[1])]))
+
+
+@pytest.mark.parametrize(
+    ("shape", "parts", "grid", "block", "shuffle", "messages"),
+    [
+        ((48, 48), (2, 4), (2, 4), 3, True, 0),
+        ((48, 48), (4, 2), (4, 2), 5, True, 0),  # with holes
+        ((37, 37), (2, 2), (2, 2), 4, True, 0),
+        ((37, 37), (1, 5), (1, 5), 4, True, 0),
+        ((36, 36), (2, 3), (2, 3), 2, True, 1),  # neither side divides the other
+        ((1040, 1040), (8, 1), (2, 4), 26, True, 1),  # large enough to go in strips
+        ((45, 45), (8, 1), (2, 4), 4, True, 1),
+        ((48, 48), (1, 8), (2, 4), 3, True, 2),
+        ((45, 45), (1, 4), (2, 2), 4, False, 3),
+        ((45, 70), (4, 2), (2, 4), 4, False, 3),
+        ((1000, 610), (2, 3), (2, 3), 7, False, 2),
+    ],
+)
+def test_dealing_in_place(shape, parts, grid, block, shuffle, messages):
+    a, blocks = random(shape), Layout.blocks(shape, parts)
+    padded = np.zeros(np.multiply(blocks.local_shape, parts))
+    padded[: shape[0], : shape[1]] = a
+    dealing = Dealing.between(blocks, grid, block, shuffle)
+    grid = Grid(("y", "x"), *grid).of(dealing.tiles)  # not in the mesh's order
+
+    def on_ranks(f, *outputs):
+        spec = PartitionSpec("y", "x")
+        return jax.shard_map(
+            lambda local: f(Matrix(local, blocks, grid)),
+            mesh=cpu_mesh(parts[::-1]),
+            in_specs=spec,
+            out_specs=(spec, *outputs),
+            check_vma=False,
+        )
+
+    def there_and_back(matrix):
+        tiles, rows = dealing.enter(matrix), dealing.shuffle_rows(matrix)
+        wholes = tiles, tiles.H.cyclic(block), dealing.restore_rows(rows)
+        return dealing.leave(tiles).local, *(x.replicated().local for x in wholes)
+
+    back, whole, flipped, restored = jax.jit(on_ranks(there_and_back, *[PartitionSpec()] * 3))(
+        padded
+    )
+    expected = a
+    if shuffle:
+        expected = np.eye(len(whole))
+        expected[np.ix_(dealing.position, dealing.position)] = a
+    np.testing.assert_array_equal(whole, expected)
+    np.testing.assert_array_equal(flipped, expected.T)
+    np.testing.assert_array_equal(back[: shape[0], : shape[1]], a)
+    np.testing.assert_array_equal(restored, a)
+    entering = Program(on_ranks(lambda matrix: (dealing.enter(matrix).local,)), padded)
+    assert len(entering.collectives) == messages

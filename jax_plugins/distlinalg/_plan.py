@@ -5,7 +5,9 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
-from ._layout import Grid, Layout, ceil_div, near_square
+import numpy as np
+
+from ._layout import Dealing, Grid, Layout, ceil_div, near_square
 from ._options import Options
 
 type Axes = tuple[str, ...]
@@ -17,9 +19,23 @@ _OTHER_BLOCK_SIZE = 512
 _SMALLEST_BLOCK = 32
 # Fewer tiles than this to a rank, in each direction, leave ranks idle and make panels large.
 _TILES_PER_RANK = 8
+_TILES_ALONE = 4
+# A Cholesky factorization's pair of panels takes this fraction of a shard at most.
+_PANELS_PER_SHARD = 10
 # In a batch, matrices up to this order stay on whichever devices hold them.
 SMALL_ORDER = 256
 _LARGE_ORDER = 4096
+# The reduction to tridiagonal form does 8 n^2 flops on every rank for each column of a tile.
+TRIDIAGONAL_BLOCK = 32
+# From this order on, a rough factorization and refinement beat the direct method.
+REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
+_COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
+_REFINEMENT_SHARDS = 3  # the matrix, a copy for the direct method, and room to spare
+# From this many entries on, a tall matrix is factored by products.
+PRODUCT_QR_ENTRIES = 1 << 21
+_QDWH_ORDER, _QDWH_SHARDS = 2048, 9
+# The results that a shuffle of rows and columns leaves alone, or only shuffles.
+_INVARIANT = {"solution", "inverse", "coinverse", "sign", "logdet", "failed"}
 # A matrix this narrow, such as a few right-hand sides, may be held whole by every rank.
 _NARROW = 256
 
@@ -29,6 +45,7 @@ class Machine:
     platform: str
     axes: Mapping[str, int]  # the mesh's axes that no enclosing shard_map has taken, in order
     process_devices: int = 1  # how many devices each process has
+    memory: int = 0  # the bytes of each device, or 0 if they are not known
 
     def size(self, axes: Sequence[str]) -> int:
         return math.prod(self.axes[name] for name in axes)
@@ -41,9 +58,11 @@ class Problem:
     batch_axes: tuple[Axes, ...]  # the axes known to shard each batch dimension
     matrix_axes: tuple[Axes, Axes] = ((), ())  # and the first operand's rows and columns
     open_axes: Axes = ()  # Auto axes that may shard either
-    panel_height: int = 0  # if every rank holds whole tile columns: their height, in matrices
-
-    inverts: bool = False  # whether it forms the inverse of a positive-definite matrix
+    operation: str = ""  # an Engine's, with its `wants` and `read`
+    wants: tuple[str, ...] = ()
+    read: str = ""
+    operands: int = 1
+    dtype: np.dtype = np.dtype("float64")  # noqa: RUF009
 
     @property
     def largest(self) -> Shape:
@@ -61,6 +80,15 @@ class Plan:
     grid: Grid = Grid((), 1, 1)  # noqa: RUF009
     block: int = 0
     largest: int = 0
+    platform: str = ""
+    dealing: Dealing | None = None  # if the main operand is put in tiles within its own buffer
+    passes: int = 0  # if a solve tries refinement: the passes of its first products
+    by_products: bool = False  # whether a skinny QR factorization tries CholeskyQR
+    shortcut: bool = False  # whether the one device leaves eigenproblems to jaxlib
+
+    @property
+    def shuffled(self) -> bool:
+        return self.dealing is not None and self.dealing.position is not None
 
     def narrow(self, shape: Shape) -> bool:
         small = 4 * self.grid.size * math.prod(shape) <= self.largest
@@ -107,14 +135,103 @@ def spread_batch(
 def _block_size(problem: Problem, grid: Grid, platform: str) -> int:
     order, longest = min(problem.largest), max(grid.rows, grid.cols)
     wanted = NATIVE_BLOCK_SIZES.get(platform, _OTHER_BLOCK_SIZE)
-    wanted = max(_SMALLEST_BLOCK, min(wanted, order // (_TILES_PER_RANK * longest)))
-    if problem.panel_height:  # one should be a quarter of a shard at most
+    share = _TILES_PER_RANK * longest
+    if grid.size == 1:
+        share = _TILES_ALONE
+    elif problem.operation == "cholesky":
+        share = _PANELS_PER_SHARD * (grid.rows + grid.cols)
+    wanted = max(_SMALLEST_BLOCK, min(wanted, order // share))
+    if problem.operation in ("lu", "qr", "eigh", "svd"):
+        # Every rank holds a whole tile column, which should be a quarter of a shard at most.
         least = 8 if max(problem.largest) <= 4 * SMALL_ORDER else 1
-        wanted = min(wanted, max(least, order // (4 * grid.size * problem.panel_height)))
+        wanted = min(wanted, max(least, order // (4 * grid.size)))
+
+    # Without padding, a matrix can be shuffled for its spectrum, or stay in a donated buffer.
+    side, rest = divmod(order, math.lcm(grid.rows, grid.cols))
+    sizes = range(wanted, wanted // (8 if _in_place(problem) else 2), -1)
+    exact = [size for size in sizes if rest == 0 and side % size == 0]
+    aligned = [size for size in exact if size % 8 == 0 and 2 * size > exact[0]]
+    if aligned or (exact and (_in_place(problem) or wanted <= _SMALLEST_BLOCK)):
+        return (aligned or exact)[0]
     # Equal tiles, as many on each rank, need the least padding.
     block = ceil_div(order, longest * ceil_div(order, longest * wanted))
     alignment = 64 if block > 512 else 16 if block > _SMALLEST_BLOCK else 1
     return ceil_div(block, alignment) * alignment
+
+
+def _in_place(problem: Problem) -> bool:
+    """Whether it is `cho_factor`, whose result can take its argument's buffer."""
+    return problem.operation == "cholesky" and problem.wants == (problem.read, "info")
+
+
+def _fits(problem: Problem, machine: Machine, shards: float) -> bool:
+    """Whether each device has room for this many times its share of the largest matrices."""
+    entries = math.prod(problem.batch) * math.prod(problem.largest)
+    return shards * entries * problem.dtype.itemsize <= machine.memory * math.prod(
+        machine.axes.values()
+    )
+
+
+def _passes(problem: Problem, machine: Machine, options: Options) -> int:
+    """LU magnifies rounding too much for one pass, and a CPU has no use for fewer than three."""
+    wanted = {*problem.wants} - {"failed", "info"} == {"solution"}
+    if not (wanted and options.precision == "auto" and machine.platform in NATIVE_BLOCK_SIZES):
+        return 0
+    (n, _), (_, columns) = problem.matrices[:2]
+    pays = n >= REFINED_ORDERS[machine.platform] and columns <= max(1, n // _COLUMNS_TO_ORDER)
+    on_cpu, single = machine.platform == "cpu", np.finfo(problem.dtype).bits == 32
+    if not pays or (on_cpu and single) or not _fits(problem, machine, _REFINEMENT_SHARDS):
+        return 0
+    return 3 if on_cpu or problem.operation == "lu" else 1
+
+
+def _by_products(problem: Problem, machine: Machine, options: Options) -> bool:
+    m, n = problem.matrices[0]
+    wanted = problem.operation in ("qr", "svd") and "raw" not in problem.wants
+    pays = m >= 8 * n and m * n >= PRODUCT_QR_ENTRIES and problem.largest == (m, n)
+    return wanted and pays and options.precision == "auto" and _fits(problem, machine, 5)
+
+
+def _gain_alone(problem: Problem, machine: Machine, options: Options) -> str | None:
+    """What the distributed algorithm gains on a single device, if anything."""
+    order, operation = min(problem.largest), problem.operation
+    if machine.platform not in NATIVE_BLOCK_SIZES:
+        return None
+    if _passes(problem, machine, options) or _by_products(problem, machine, options):
+        return "its method is the fastest, even on one device"
+    on_gpu = machine.platform == "cuda"
+    if (
+        on_gpu
+        and operation == "svd"
+        and order >= _QDWH_ORDER
+        and _fits(problem, machine, _QDWH_SHARDS)
+    ):
+        return "its method is the fastest, even on one device"
+    if order >= _LARGE_ORDER and operation == "cholesky" and "inverse" in problem.wants:
+        return "its inverse is the fastest, even on one device"
+    if order >= _LARGE_ORDER and (
+        operation == "substitute" or (_in_place(problem) and problem.read == "lower")
+    ):
+        return "it makes no copy of the matrix"
+    return None
+
+
+def _dealing(problem: Problem, plan: Plan) -> Dealing | None:
+    shape, operation, block = problem.matrices[0], problem.operation, plan.block
+    blocks = plan.layout(shape)
+    if shape[0] != shape[1] or blocks.replicated or block > shape[0]:
+        return None
+    spectral = operation == "svd" or (operation == "eigh" and problem.operands == 1)
+    if spectral:
+        block = (
+            min(block, TRIDIAGONAL_BLOCK) if (operation, plan.engine) == ("eigh", "xla") else block
+        )
+    elif operation not in ("cholesky", "lu", "qr") or problem.read == "both":
+        return None
+    shuffle = spectral or {*problem.wants} <= _INVARIANT
+    dealing = Dealing.between(blocks, (plan.grid.rows, plan.grid.cols), block, shuffle)
+    # Ones on the diagonal would join a spectrum.
+    return None if dealing is None or (spectral and len(dealing.holes)) else dealing
 
 
 def _distributed_engine(machine: Machine, options: Options, ranks: int) -> tuple[str, str]:
@@ -152,9 +269,8 @@ def choose(problem: Problem, machine: Machine, options: Options) -> Plan:
     offered = tuple(name for name in unused() if name in problem.open_axes)
     batch_axes = spread_batch(problem.batch, batch_axes, offered, machine)
     axes = unused()
-    # In tiles, that takes a third of the flops of the local engine's solve with the identity.
-    tiled = problem.inverts and order >= _LARGE_ORDER and machine.platform in NATIVE_BLOCK_SIZES
-    if automatic and not axes and not tiled:
+    gain = _gain_alone(problem, machine, options) if automatic and not axes else None
+    if automatic and not axes and not gain:
         alone = "each matrix has one device" if any(batch_axes) else "there is one device"
         return Plan("local", alone, batch_axes)
     if (
@@ -174,10 +290,23 @@ def choose(problem: Problem, machine: Machine, options: Options) -> Plan:
     # Each rank receives about n^2 (1/p + 1/q) entries in a factorization.
     grid = Grid(rows + cols, *min(parts, near_square(math.prod(parts)), key=sum))
     engine, reason = _distributed_engine(machine, options, grid.size)
-    if automatic and not axes:
-        engine, reason = "xla", "its inverse is the fastest, even on one device"
+    if gain:
+        engine, reason = "xla", gain
     block = options.block_size
     if isinstance(block, str):
         block = _block_size(problem, grid, machine.platform)
+        if grid.size == 1 and _in_place(problem) and order % block:
+            block = order
     largest = math.prod(problem.largest)
-    return Plan(engine, reason, batch_axes, (rows, cols), parts, grid, min(block, order), largest)
+    plan = Plan(engine, reason, batch_axes, (rows, cols), parts, grid, min(block, order), largest)
+    dealing = _dealing(problem, plan)
+    few = problem.operands > 1 and plan.narrow(problem.matrices[1])
+    return dataclasses.replace(
+        plan,
+        grid=grid.of(dealing.tiles) if dealing else grid,
+        platform=machine.platform,
+        dealing=dealing,
+        passes=_passes(problem, machine, options) if few else 0,
+        by_products=_by_products(problem, machine, options),
+        shortcut=bool(gain),
+    )

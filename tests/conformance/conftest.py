@@ -67,7 +67,8 @@ def _engine(request):
 
 def pytest_collection_modifyitems(items):
     """The lax kernels are slow to compile, and need not go through what only composes them."""
-    items[:] = [i for i in items if not (i.get_closest_marker("composite") and "[lax" in i.name)]
+    for marker, engine in (("composite", "[lax"), ("distributed", "[local")):
+        items[:] = [i for i in items if not (i.get_closest_marker(marker) and engine in i.name)]
 
 
 @pytest.fixture

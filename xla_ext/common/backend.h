@@ -33,30 +33,34 @@ class Backend {
 
   // c = alpha a b + beta c
   virtual void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) = 0;
-  // c += alpha a a^H, on the lower triangle
-  virtual void Herk(double alpha, Operand a, Matrix c) = 0;
+  // Does Gemm for the block c of the result that begins at this row and column.
+  using Product = std::function<void(int64_t row, int64_t col, Matrix c)>;
+  // With 1 or 3 `passes`, single-precision factors may be rounded to 11 or 22 bits.
+  virtual Product Multiplier(int passes, double alpha, Operand a, Operand b, double beta);
+  // c += alpha a a^H, on one triangle
+  virtual void Herk(double alpha, Operand a, bool lower, Matrix c) = 0;
   // b = alpha t^-1 b, or alpha b t^-1
-  virtual void Trsm(Side side, double alpha, Triangle t, Matrix b) = 0;
-  // a = l l^H, on the lower triangle
-  virtual void Potrf(Matrix a, int32_t* info) = 0;
+  void Trsm(Side side, double alpha, Triangle t, Matrix b);
+  // a = l l^H or u^H u, on that triangle
+  virtual void Potrf(Matrix a, bool lower, int32_t* info) = 0;
+  // LAPACK's factorizations, of a matrix with at least as many rows as columns
+  virtual void Getrf(Matrix a, int64_t* pivots) = 0;
+  virtual void Geqrf(Matrix a, void* tau) = 0;
   // Eigenvalues first, ..., first + count - 1 of the lower triangle, which is destroyed, and their
   // vectors unless `vectors` is empty.
   virtual void Heevx(Matrix a, int64_t first, int64_t count, void* values, Matrix vectors,
                      int32_t* info) = 0;
 
   // Potrf, then b = a^-1 b, for each of `count` consecutive systems. `b` may be empty.
-  virtual void Posv(int64_t count, Matrix a, Matrix b, int32_t* info) {
-    for (int64_t i = 0; i < count; ++i) {
-      Potrf(a.Member(i), info + i);
-      if (b.empty()) continue;
-      for (bool adjoint : {false, true}) {
-        Trsm(Side::kLeft, 1, {{a.Member(i), adjoint}, /*lower=*/true, /*unit=*/false}, b.Member(i));
-      }
-    }
-  }
+  virtual void Posv(int64_t count, Matrix a, Matrix b, int32_t* info);
   // log det(l l^H) for each of `count` factors. Where `info` is 0 or later, it becomes the first
   // diagonal entry that is not positive and finite: libraries let NaN and Inf through.
   virtual void LogDeterminant(int64_t count, Matrix l, void* logdet, int32_t* info) = 0;
+
+ private:
+  // Trsm splits a triangle down to this order, for so many right-hand sides, and then substitutes.
+  virtual int64_t LargestTriangle(Type type, int64_t sides) const = 0;
+  virtual void Substitute(Side side, double alpha, Triangle t, Matrix b) = 0;
 };
 
 // The backend for one call, which `peers` devices of this process make at about the same time.

@@ -3,7 +3,10 @@
 //
 // `windows` holds (first row, rows, first column, columns) for each matrix argument in turn. It
 // is an operand, not an attribute, so that one compiled loop serves every step and every rank. A
-// call with an empty window does nothing.
+// call with an empty window does nothing. An argument with no entries stands for the last one,
+// which XLA would copy if it were passed twice.
+//
+// The indices of a product may end with the `passes` of Backend::Multiplier.
 
 #ifndef XLA_EXT_COMMON_TILES_H_
 #define XLA_EXT_COMMON_TILES_H_
@@ -20,20 +23,25 @@ void TileGemm(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffe
               ffi::AnyBuffer c, Output result, double alpha, double beta, bool adjoint_a,
               bool adjoint_b);
 
-// c += alpha op(a) op(b), where op(a) and op(b) are parts of some v and of v^H, on and above the
-// diagonal of the block-cyclic matrix that c is part of. Two more indices follow the windows: the
-// global numbers of the first tile row and tile column. Later ones advance by the strides.
+// c += alpha op(a) op(b), where op(a) and op(b) are parts of some v and of v^H, on the upper or
+// `lower` triangle of the block-cyclic matrix that c is part of. Two more indices follow the
+// windows: the global numbers of the first tile row and tile column. Later ones advance by the
+// strides. With `passes`, diagonal tiles are updated whole.
 void TileHerk(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffer b,
               ffi::AnyBuffer c, Output result, double alpha, bool adjoint_a, bool adjoint_b,
-              int64_t block, int64_t row_stride, int64_t col_stride);
+              int64_t block, int64_t row_stride, int64_t col_stride, bool lower);
 
 // b = alpha op(t)^-1 b, or alpha b op(t)^-1
 void TileTrsm(Backend& backend, Indices windows, ffi::AnyBuffer t, ffi::AnyBuffer b, Output result,
               double alpha, bool left, bool lower, bool adjoint, bool unit);
 
-// a = u^H u, on the upper triangle
+// a = u^H u on the upper triangle, or l l^H on the `lower` one
 void TilePotrf(Backend& backend, Indices windows, ffi::AnyBuffer a, Output result,
-               ffi::ResultBufferR0<ffi::S32> info);
+               ffi::ResultBufferR0<ffi::S32> info, bool lower);
+
+// LAPACK's factorizations of the window's transpose. The pivots have 64 bits, and count from 1.
+void TileGetrf(Backend& backend, Indices windows, ffi::AnyBuffer a, Output result, Output pivots);
+void TileGeqrf(Backend& backend, Indices windows, ffi::AnyBuffer a, Output result, Output tau);
 
 }  // namespace distlinalg
 

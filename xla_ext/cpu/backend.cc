@@ -11,6 +11,8 @@
 namespace distlinalg {
 namespace {
 
+constexpr int64_t kManySides = 64, kLargestTriangle = 16, kQrBlock = 32;
+
 // A size as Fortran takes it. The temporary lives until the call returns.
 class Int {
  public:
@@ -23,6 +25,8 @@ class Int {
  private:
   int value_;
 };
+
+const char* Fill(bool lower) { return lower ? "L" : "U"; }
 
 const char* Op(const Operand& a) { return !a.adjoint ? "N" : IsComplex(a.stored.type) ? "C" : "T"; }
 
@@ -72,20 +76,44 @@ class CpuBackend : public Backend {
                          Int(c.ld));
   }
 
-  void Herk(double alpha, Operand a, Matrix c) override {
-    lapack_.herk[c.type]("L", Op(a), Int(c.rows), Int(a.cols()), Scalar(c.type, alpha).get(),
-                         a.stored.data, Int(a.stored.ld), Scalar(c.type, 1).get(), c.data,
-                         Int(c.ld));
+  void Herk(double alpha, Operand a, bool lower, Matrix c) override {
+    lapack_.herk[c.type](Fill(lower), Op(a), Int(c.rows), Int(a.cols()),
+                         Scalar(c.type, alpha).get(), a.stored.data, Int(a.stored.ld),
+                         Scalar(c.type, 1).get(), c.data, Int(c.ld));
   }
 
-  void Trsm(Side side, double alpha, Triangle t, Matrix b) override {
-    lapack_.trsm[b.type](side == Side::kLeft ? "L" : "R", t.lower ? "L" : "U", Op(t.matrix),
+  int64_t LargestTriangle(Type, int64_t sides) const override {
+    return sides >= kManySides ? kLargestTriangle : INT64_MAX;
+  }
+
+  void Substitute(Side side, double alpha, Triangle t, Matrix b) override {
+    lapack_.trsm[b.type](side == Side::kLeft ? "L" : "R", Fill(t.lower), Op(t.matrix),
                          t.unit ? "U" : "N", Int(b.rows), Int(b.cols), Scalar(b.type, alpha).get(),
                          t.matrix.stored.data, Int(t.matrix.stored.ld), b.data, Int(b.ld));
   }
 
-  void Potrf(Matrix a, int32_t* info) override {
-    lapack_.potrf[a.type]("L", Int(a.rows), a.data, Int(a.ld), info);
+  void Potrf(Matrix a, bool lower, int32_t* info) override {
+    lapack_.potrf[a.type](Fill(lower), Int(a.rows), a.data, Int(a.ld), info);
+  }
+
+  void Getrf(Matrix a, int64_t* pivots) override {
+    std::vector<int> narrow(a.cols);
+    int info;
+    lapack_.getrf[a.type](Int(a.rows), Int(a.cols), a.data, Int(a.ld), narrow.data(), &info);
+    std::copy(narrow.begin(), narrow.end(), pivots);
+  }
+
+  // By geqrt, which is recursive. LAPACK's geqrf takes a narrow matrix column by column.
+  void Geqrf(Matrix a, void* tau) override {
+    const int64_t block = std::min(a.cols, kQrBlock), size = SizeOf(a.type);
+    std::vector<std::complex<double>> t(block * a.cols), work(block * a.cols);
+    int info;
+    lapack_.geqrt[a.type](Int(a.rows), Int(a.cols), Int(block), a.data, Int(a.ld), t.data(),
+                          Int(block), work.data(), &info);
+    for (int64_t j = 0; j < a.cols; ++j) {
+      Copy(static_cast<char*>(tau) + j * size,
+           reinterpret_cast<char*>(t.data()) + (j * block + j % block) * size, size);
+    }
   }
 
   void Heevx(Matrix a, int64_t first, int64_t count, void* values, Matrix vectors,

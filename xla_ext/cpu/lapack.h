@@ -17,6 +17,8 @@ struct Lapack {
   using Herk = void (*)(Flag, Flag, Size, Size, In, In, Size, In, void*, Size);
   using Trsm = void (*)(Flag, Flag, Flag, Flag, Size, Size, In, In, Size, void*, Size);
   using Potrf = void (*)(Flag, Size, void*, Size, int*);
+  using Getrf = void (*)(Size, Size, void*, Size, int*, int*);
+  using Geqrt = void (*)(Size, Size, Size, void*, Size, void*, Size, void*, int*);
   using Syevr = void (*)(Flag, Flag, Flag, Size, void*, Size, In, In, Size, Size, In, int*, void*,
                          void*, Size, int*, void*, Size, int*, Size, int*);
   using Heevr = void (*)(Flag, Flag, Flag, Size, void*, Size, In, In, Size, Size, In, int*, void*,
@@ -27,6 +29,8 @@ struct Lapack {
   PerType<Herk> herk = Symbols<Herk>("blas", "{}", {"ssyrk", "dsyrk", "cherk", "zherk"});
   PerType<Trsm> trsm = Symbols<Trsm>("blas", "{}trsm", kLowerCase);
   PerType<Potrf> potrf = Symbols<Potrf>("lapack", "{}potrf", kLowerCase);
+  PerType<Getrf> getrf = Symbols<Getrf>("lapack", "{}getrf", kLowerCase);
+  PerType<Geqrt> geqrt = Symbols<Geqrt>("lapack", "{}geqrt", kLowerCase);
   // A Syevr for real types, and a Heevr for complex ones.
   PerType<void*> heevr = Symbols<void*>("lapack", "{}evr", {"ssy", "dsy", "che", "zhe"});
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "xla_ext/cuda/halves.h"
 #include "xla_ext/cuda/pool.h"
 #include "xla_ext/cuda/stream.h"
 
@@ -16,7 +17,11 @@ namespace {
 constexpr int64_t kLargestBatchedOrder = 1024;
 // Batched routines put the batch on a grid dimension that is limited to 16 bits.
 constexpr int64_t kLongestBatch = 65535;
-constexpr int64_t kWarpSize = 32;
+// Triangular solves go vector by vector for few sides, and to our own kernel for many.
+constexpr int64_t kFewSides = 4, kManySides = 512, kKernelTriangle = 64;
+
+#define DISTLINALG_ROUTINE(name) \
+  #name, Loaded<Cusolver>().name##_bufferSize, Loaded<Cusolver>().name
 
 // A stream with its own cuBLAS handle.
 struct Lane {
@@ -55,6 +60,10 @@ std::pair<CUcontext, CUstream> KeyOf(const Stream& stream) {
   CUcontext context;
   DISTLINALG_CALL(Driver, cuCtxGetCurrent, &context);
   return {context, stream.get()};
+}
+
+cublasFillMode_t Fill(bool lower) {
+  return lower ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER;
 }
 
 cublasOperation_t Op(const Operand& a) {
@@ -99,43 +108,75 @@ class CudaBackend : public Backend {
                     b.stored.ld, Scalar(c.type, beta).get(), c.data, c.ld);
   }
 
-  void Herk(double alpha, Operand a, Matrix c) override {
-    DISTLINALG_CALL(Cublas, herk[c.type], blas_, CUBLAS_FILL_MODE_LOWER, Op(a), c.rows, a.cols(),
+  Product Multiplier(int passes, double alpha, Operand a, Operand b, double beta) override {
+    if (passes == 0 || IsDouble(a.stored.type)) return Backend::Multiplier(0, alpha, a, b, beta);
+    return
+        [=, this, halves = HalfProduct(stream_, passes, a, b)](int64_t row, int64_t col, Matrix c) {
+          halves.Block(blas_, alpha, row, col, beta, c);
+        };
+  }
+
+  void Herk(double alpha, Operand a, bool lower, Matrix c) override {
+    DISTLINALG_CALL(Cublas, herk[c.type], blas_, Fill(lower), Op(a), c.rows, a.cols(),
                     Scalar(c.type, alpha).get(), a.stored.data, a.stored.ld,
                     Scalar(c.type, 1).get(), c.data, c.ld);
   }
 
-  void Trsm(Side side, double alpha, Triangle t, Matrix b) override {
+  int64_t LargestTriangle(Type type, int64_t sides) const override {
+    return !IsComplex(type) && sides >= kManySides ? kKernelTriangle : INT64_MAX;
+  }
+
+  void Substitute(Side side, double alpha, Triangle t, Matrix b) override {
     const Matrix& a = t.matrix.stored;
-    const auto fill = t.lower ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER;
-    const auto diagonal = t.unit ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT;
     const bool left = side == Side::kLeft;
     const auto op = Op(t.matrix);
-    if (alpha == 1 && left && b.cols == 1) {
-      DISTLINALG_CALL(Cublas, trsv[b.type], blas_, fill, op, diagonal, a.rows, a.data, a.ld, b.data,
-                      1);
-    } else if (alpha == 1 && !left && b.rows == 1 && op != CUBLAS_OP_C) {
-      DISTLINALG_CALL(Cublas, trsv[b.type], blas_, fill,
-                      op == CUBLAS_OP_N ? CUBLAS_OP_T : CUBLAS_OP_N, diagonal, a.rows, a.data, a.ld,
-                      b.data, b.ld);
+    const auto diagonal = t.unit ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT;
+    // The vectors to solve for. On the right they are rows, and see the triangle transposed.
+    const int64_t sides = left ? b.cols : b.rows, size = SizeOf(b.type);
+    const int64_t entry = left ? 1 : b.ld, next = left ? b.ld : 1;
+    const bool transposed = t.matrix.adjoint == left;
+    if (LargestTriangle(b.type, sides) == kKernelTriangle) {
+      const int64_t step = t.lower != transposed ? 1 : -1, first = step > 0 ? 0 : a.rows - 1;
+      stream_.Launch(IsDouble(b.type) ? "Substitute64" : "Substitute32", sides,
+                     a.data + first * (a.ld + 1) * size, step * (transposed ? a.ld : 1),
+                     step * (transposed ? 1 : a.ld), static_cast<int>(a.rows), int{t.unit}, alpha,
+                     b.data + first * entry * size, step * entry, next, sides);
+    } else if (alpha == 1 && sides <= kFewSides && (left || op != CUBLAS_OP_C)) {
+      for (int64_t i = 0; i < sides; ++i) {
+        DISTLINALG_CALL(Cublas, trsv[b.type], blas_, Fill(t.lower),
+                        left         ? op
+                        : transposed ? CUBLAS_OP_T
+                                     : CUBLAS_OP_N,
+                        diagonal, a.rows, a.data, a.ld, b.data + i * next * size, entry);
+      }
     } else {
       DISTLINALG_CALL(Cublas, trsm[b.type], blas_, left ? CUBLAS_SIDE_LEFT : CUBLAS_SIDE_RIGHT,
-                      fill, op, diagonal, b.rows, b.cols, Scalar(b.type, alpha).get(), a.data, a.ld,
-                      b.data, b.ld);
+                      Fill(t.lower), op, diagonal, b.rows, b.cols, Scalar(b.type, alpha).get(),
+                      a.data, a.ld, b.data, b.ld);
     }
   }
 
-  void Potrf(Matrix a, int32_t* info) override {
+  void Potrf(Matrix a, bool lower, int32_t* info) override {
     const cudaDataType type = DataType(a.type);
-    size_t device_bytes, host_bytes;
-    DISTLINALG_CALL(Cusolver, cusolverDnXpotrf_bufferSize, handles_->solver, handles_->params,
-                    CUBLAS_FILL_MODE_LOWER, a.rows, type, a.data, a.ld, type, &device_bytes,
-                    &host_bytes);
-    std::vector<char> host(host_bytes);
-    DISTLINALG_CALL(Cusolver, cusolverDnXpotrf, handles_->solver, handles_->params,
-                    CUBLAS_FILL_MODE_LOWER, a.rows, type, a.data, a.ld, type,
-                    Workspace(device_bytes), device_bytes, host.data(), host_bytes, info);
-    if (host_bytes > 0) stream_.Wait();
+    Solver(DISTLINALG_ROUTINE(cusolverDnXpotrf), info, Fill(lower), a.rows, type, a.data, a.ld,
+           type);
+  }
+
+  void Getrf(Matrix a, int64_t* pivots) override {
+    const cudaDataType type = DataType(a.type);
+    auto measure = [](auto solver, auto params, auto m, auto n, auto type, auto data, auto ld,
+                      int64_t*, auto... rest) {
+      return Loaded<Cusolver>().cusolverDnXgetrf_bufferSize(solver, params, m, n, type, data, ld,
+                                                            rest...);
+    };
+    Solver("cusolverDnXgetrf", measure, Loaded<Cusolver>().cusolverDnXgetrf, UnreadInfo(), a.rows,
+           a.cols, type, a.data, a.ld, pivots, type);
+  }
+
+  void Geqrf(Matrix a, void* tau) override {
+    const cudaDataType type = DataType(a.type);
+    Solver(DISTLINALG_ROUTINE(cusolverDnXgeqrf), UnreadInfo(), a.rows, a.cols, type, a.data, a.ld,
+           type, tau, type);
   }
 
   void Heevx(Matrix a, int64_t first, int64_t count, void* values, Matrix vectors,
@@ -190,6 +231,20 @@ class CudaBackend : public Backend {
   }
 
  private:
+  // Calls a cuSOLVER routine, with the workspaces that `measure` asks for.
+  void Solver(const char* name, auto measure, auto routine, int32_t* info, auto... arguments) {
+    size_t device_bytes, host_bytes;
+    Check(measure(handles_->solver, handles_->params, arguments..., &device_bytes, &host_bytes),
+          name);
+    std::vector<char> host(host_bytes);
+    Check(routine(handles_->solver, handles_->params, arguments..., Workspace(device_bytes),
+                  device_bytes, host.data(), host_bytes, info),
+          name);
+    if (host_bytes > 0) stream_.Wait();
+  }
+
+  int32_t* UnreadInfo() { return static_cast<int32_t*>(stream_.Allocate(sizeof(int32_t))); }
+
   // One block serves the consecutive calls of a batch.
   void* Workspace(size_t bytes) {
     if (workspace_ == nullptr || bytes > workspace_bytes_) {

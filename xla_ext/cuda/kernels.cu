@@ -46,3 +46,119 @@ extern "C" __global__ void LogDeterminant64(const double* factors, Index count, 
                                             int* info) {
   LogDeterminant(factors, count, matrix_stride, order, diagonal_stride, logdet, info);
 }
+
+// Solves l x = alpha b in place for `count` vectors, one to a thread, where l is lower triangular
+// of an order up to kOrder. Strides, which may be negative, give the other kinds of triangle.
+template <typename Real>
+__device__ void Substitute(const Real* l, Index row_stride, Index col_stride, int order, int unit,
+                           Real alpha, Real* b, Index entry_stride, Index vector_stride,
+                           Index count) {
+  constexpr int kOrder = 64;
+  __shared__ __align__(16) Real below[kOrder][kOrder];  // [j][d] is l(j + d, j)
+#pragma unroll 8
+  for (int at = threadIdx.x; at < kOrder * kOrder; at += blockDim.x) {
+    const int d = at % kOrder, j = at / kOrder;
+    const bool given = j + d < order && d >= unit;
+    below[j][d] = given ? l[(j + d) * row_stride + j * col_stride] : d == 0;
+  }
+  __syncthreads();
+  if (ThreadIndex() >= count) return;
+  b += ThreadIndex() * vector_stride;
+  Real x[kOrder];  // from entry j on: shifting keeps it in registers without unrolling over j
+#pragma unroll
+  for (int d = 0; d < kOrder; ++d) x[d] = d < order ? alpha * b[d * entry_stride] : 0;
+#pragma unroll 1
+  for (int j = 0; j < order; ++j) {
+    const Real solved = b[j * entry_stride] = x[0] / below[j][0];
+#pragma unroll
+    for (int d = 1; d < kOrder; ++d) x[d - 1] = x[d] - below[j][d] * solved;
+  }
+}
+
+extern "C" __global__ void Substitute32(const float* l, Index row_stride, Index col_stride,
+                                        int order, int unit, double alpha, float* b,
+                                        Index entry_stride, Index vector_stride, Index count) {
+  Substitute<float>(l, row_stride, col_stride, order, unit, alpha, b, entry_stride, vector_stride,
+                    count);
+}
+
+extern "C" __global__ void Substitute64(const double* l, Index row_stride, Index col_stride,
+                                        int order, int unit, double alpha, double* b,
+                                        Index entry_stride, Index vector_stride, Index count) {
+  Substitute(l, row_stride, col_stride, order, unit, alpha, b, entry_stride, vector_stride, count);
+}
+
+// Calls visit(row, column, real part, imaginary part) on this thread's share of a matrix whose
+// entries are `reals` floats each. A warp takes a stretch of one column.
+template <typename Visit>
+__device__ void VisitEntries(const float* m, Index rows, Index cols, Index ld, int reals,
+                             Visit visit) {
+  constexpr int kWarp = 32, kRowsPerThread = 16, kStretch = kWarp * kRowsPerThread;
+  const Index warp = ThreadIndex() / kWarp, stretches = (rows + kStretch - 1) / kStretch;
+  const Index col = warp / stretches, first = warp % stretches * kStretch + threadIdx.x % kWarp;
+  float re[kRowsPerThread], im[kRowsPerThread];
+#pragma unroll
+  for (int i = 0; i < kRowsPerThread; ++i) {
+    const Index row = first + i * kWarp;
+    const bool inside = row < rows && col < cols;
+    re[i] = inside ? m[(row + col * ld) * reals] : 0;
+    im[i] = inside && reals == 2 ? m[(row + col * ld) * 2 + 1] : 0;
+  }
+#pragma unroll
+  for (int i = 0; i < kRowsPerThread; ++i) {
+    if (first + i * kWarp < rows && col < cols) visit(first + i * kWarp, col, re[i], im[i]);
+  }
+}
+
+// Raises `largest` to the largest magnitude. Such floats are ordered as their bits are.
+extern "C" __global__ void FindLargest(const float* m, Index rows, Index cols, Index ld, int reals,
+                                       int* largest) {
+  float mine = 0;
+  VisitEntries(m, rows, cols, ld, reals, [&](Index, Index, float re, float im) {
+    mine = fmaxf(mine, fmaxf(fabsf(re), fabsf(im)));
+  });
+  for (int distance = warpSize / 2; distance > 0; distance /= 2) {
+    mine = fmaxf(mine, __shfl_down_sync(~0u, mine, distance));
+  }
+  if (threadIdx.x % warpSize == 0 && __float_as_int(mine) > *largest) {
+    atomicMax(largest, __float_as_int(mine));
+  }
+}
+
+__device__ unsigned short ToHalf(float x) {
+  unsigned short half;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(x));
+  return half;
+}
+
+__device__ float FromHalf(unsigned short half) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(half));
+  return x;
+}
+
+// See halves.h. The small products come first, since tensor cores truncate as they add.
+extern "C" __global__ void SplitInHalves(const float* m, Index rows, Index cols, Index ld,
+                                         int reals, int left, int adjoint, float scale, int passes,
+                                         Index depth, unsigned short* halves, Index outer_stride,
+                                         Index inner_stride) {
+  const Index pass = depth * inner_stride;
+  auto store = [&](Index at, float x) {
+    const unsigned short high = ToHalf(x);
+    halves[at + (passes - 1) * pass] = high;
+    if (passes == 1) return;
+    halves[at + left * pass] = high;
+    halves[at + !left * pass] = ToHalf(x - FromHalf(high));
+  };
+  VisitEntries(m, rows, cols, ld, reals, [&](Index row, Index col, float re, float im) {
+    const Index outer = left != adjoint ? row : col, inner = left != adjoint ? col : row;
+    const Index at = outer * (left ? reals : 1) * outer_stride + inner * reals * inner_stride;
+    re *= scale, im *= adjoint ? -scale : scale;
+    store(at, re);
+    if (reals == 1) return;
+    store(at + inner_stride, left ? -im : im);
+    if (!left) return;
+    store(at + outer_stride, im);
+    store(at + outer_stride + inner_stride, re);
+  });
+}

@@ -7,6 +7,8 @@
 
 namespace distlinalg {
 
+inline constexpr int64_t kWarpSize = 32;
+
 class Stream {
  public:
   explicit Stream(ffi::Context& context);

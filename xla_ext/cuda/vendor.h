@@ -58,6 +58,7 @@ struct Cublas {
                                          Size, In, In, Size, void*, Size, Size);
 
   DISTLINALG_IMPORT("cublas", cublasCreate);
+  DISTLINALG_IMPORT("cublas", cublasGemmEx_64);
   DISTLINALG_IMPORT("cublas", cublasGetStatusName);
   DISTLINALG_IMPORT("cublas", cublasSetStream);
   PerType<Gemm> gemm = Symbols<Gemm>("cublas", "cublas{}gemm_v2_64", kUpperCase);
@@ -76,6 +77,10 @@ struct Cusolver {
   DISTLINALG_IMPORT("cusolver", cusolverDnCreate);
   DISTLINALG_IMPORT("cusolver", cusolverDnCreateParams);
   DISTLINALG_IMPORT("cusolver", cusolverDnSetStream);
+  DISTLINALG_IMPORT("cusolver", cusolverDnXgeqrf);
+  DISTLINALG_IMPORT("cusolver", cusolverDnXgeqrf_bufferSize);
+  DISTLINALG_IMPORT("cusolver", cusolverDnXgetrf);
+  DISTLINALG_IMPORT("cusolver", cusolverDnXgetrf_bufferSize);
   DISTLINALG_IMPORT("cusolver", cusolverDnXpotrf);
   DISTLINALG_IMPORT("cusolver", cusolverDnXpotrf_bufferSize);
   DISTLINALG_IMPORT("cusolver", cusolverDnXsyevdx);

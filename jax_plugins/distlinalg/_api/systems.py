@@ -44,7 +44,9 @@ def solve(a: ArrayLike, b: ArrayLike, *, assume_a: str = "gen", with_info: bool 
     require_choice("solve", "assume_a", assume_a, ("gen", "pos"))
     a, b = promote("solve", a, b)
     operands, restore = as_system("solve", a, b, vectors=b.ndim == 1)
-    results = _primitives.system(*operands, kind=assume_a, wants=("solution", "info"))
+    results = _primitives.system(
+        *operands, kind=assume_a, wants=("solution", "info")[: 1 + bool(with_info)]
+    )
     x = restore(results["solution"])
     return (x, results["info"].reshape(a.shape[:-2])) if with_info else x
 

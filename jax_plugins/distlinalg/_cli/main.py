@@ -18,6 +18,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _condition(text: str) -> float:
+    if not 1 <= float(text) < float("inf"):
+        raise argparse.ArgumentTypeError(f"expected a number from 1 up, got {text!r}")
+    return float(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="jax-distlinalg", description="Distributed dense linear algebra for JAX."
@@ -44,18 +50,24 @@ def _parser() -> argparse.ArgumentParser:
 
     bench = commands.add_parser(
         "bench",
-        help="time the engines against stock JAX and JAXMg",
+        help="time the engines against stock JAX, JAXMg and ScaLAPACK",
         description="Times each job on all devices, and checks every timed answer.",
     )
-    bench.add_argument("jobs", nargs="*", help="default: all. An unknown name lists them")
+    bench.add_argument(
+        "jobs", nargs="*", help="default: all but capacity. An unknown name lists them"
+    )
     bench.add_argument("-n", type=_positive, dest="order", help="the order of the matrix")
     bench.add_argument("--dtype", choices=DTYPES, default="float64")
     bench.add_argument("--engine", choices=ENGINES, action="append", help="default: all usable")
     bench.add_argument(
         "--block-size", type=_positive, action="append", help="may be repeated; default: auto"
     )
+    bench.add_argument(
+        "--precision", choices=("auto", "native"), action="append", help="default: auto"
+    )
+    bench.add_argument("--condition", type=_condition, help="of the matrix; default: the job's")
     bench.add_argument("--repeats", type=_positive, default=3, help="timed runs; default: 3")
-    bench.add_argument("--no-peers", action="store_true", help="skip stock JAX and JAXMg")
+    bench.add_argument("--no-peers", action="store_true", help="time this plugin alone")
     bench.add_argument("--json", type=Path, help="also write the results to this file")
     return parser
 

@@ -1,6 +1,7 @@
 """The engines, behind one interface."""
 
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -13,9 +14,6 @@ from .distributed import Distributed
 from .kernels import NativeKernels, PortableKernels
 from .local import LocalEngine
 from .xla import XlaEngine
-
-# The operations in which every rank holds a whole tile column. QDWH stacks two matrices.
-PANEL_HEIGHTS = {"lu": 1, "qr": 1, "eigh": 1, "svd": 2}
 
 
 class Engine[M](Protocol):
@@ -30,17 +28,19 @@ class Engine[M](Protocol):
         """Factors the Hermitian matrix in a's "upper" or "lower" triangle, or the mean of "both".
 
         `wants` names the results: the factor as "upper" or "lower" (the other triangle is
-        undefined), "solution" for b, "inverse", "logdet" and "info".
+        undefined), "solution" for b, "inverse", "logdet" and "info". "failed" is positive if info
+        is, or if any entry is not finite. Unlike info, it lets the matrix be shuffled.
         """
 
     def lu(self, a: M, b: M | None = None, *, wants: tuple[str, ...]) -> Sequence[Any]:
         """Gives "lu", "pivots", the rows' "order", and U's "diagonal", NaN if a is not finite.
 
-        For a square matrix, also "solution" for b, "inverse", and its adjoint "coinverse".
+        For a square matrix, also "solution" for b, "inverse", its adjoint "coinverse", "sign",
+        "logdet", "info" and "failed".
         """
 
     def qr(self, a: M, *, wants: tuple[str, ...], size: int) -> Sequence[Any]:
-        """Gives "q" with `size` columns and "r", or NumPy's pair "raw" and "tau"."""
+        """Gives "q" with `size` columns and "r", or NumPy's pair "raw" and "tau"; or NaN."""
 
     def eigh(
         self, a: M, b: M | None = None, *, read: str, subset: tuple[int, int], vectors: bool
@@ -77,6 +77,19 @@ def load_libraries(plan: _plan.Plan, platform: str) -> None:
         _native.extension(platform).load_cusolvermp()
 
 
+def memory_per_device(platform: str) -> int:
+    """The bytes that a program may use, alike on every rank. 0 if that is not known."""
+    device = jax.local_devices()[0]
+    if platform == "cuda" and device.platform == "gpu":
+        stats = device.memory_stats() or {}
+        total = device.device_memory_bytes_limit
+        share = round(stats.get("bytes_limit", 0.75 * total) / total, 2)
+        return int(share * min(d.device_memory_bytes_limit for d in jax.devices()))
+    if platform == device.platform == "cpu" and jax.process_count() == 1:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // jax.device_count()
+    return 0
+
+
 def run(
     plan: _plan.Plan,
     mesh: AbstractMesh,
@@ -100,7 +113,7 @@ def run(
             operands = [jax.lax.with_sharding_constraint(x, sharding) for x in operands]
         engine = LocalEngine(native, peers)
         return getattr(engine, operation)(*operands, **parameters)
-    kernels = NativeKernels(peers) if native else PortableKernels()
+    kernels = NativeKernels(peers, machine.platform != "cpu") if native else PortableKernels()
     engine = XlaEngine(plan, kernels)
     if plan.engine == "cusolvermp":
         engine = CusolverMpEngine(plan, kernels, mesh)

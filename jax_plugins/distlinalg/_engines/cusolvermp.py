@@ -50,15 +50,19 @@ class CusolverMpEngine(XlaEngine):
             "grid_cols": grid.cols,
             "group_size": grid.size,
         }
+        row, col = grid.position()
+        groups = device_groups(self.mesh, grid.axes)[:, grid.cyclic((1, 1), 1).table]
         info, result, *rest = call(
-            jnp.int32(grid.rank()),
+            jnp.int32(row * grid.cols + col),
             *(matrix.local for matrix in matrices),
-            groups=device_groups(self.mesh, grid.axes).ravel(),
+            groups=groups.ravel(),
             **{name: np.int64(size) for name, size in sizes.items()},
         )
         return [target.holding(result), info, *rest]
 
     def potrf(self, a: Matrix) -> tuple[Matrix, jax.Array]:
+        if a.adjoint:  # The library works on one triangle, and the other would take a copy.
+            return super().potrf(a)
         u, info = self._call("potrf", a, n=a.shape[0])
         return u, info
 

@@ -1,6 +1,7 @@
 """The `local` engine: each matrix on one device, with the batch split wherever XLA finds it."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._plan import SMALL_ORDER
-from . import scaling
+from . import diagonals, scaling
 from .batched import batched_call
 from .kernels.portable import upper_cholesky
 
@@ -39,10 +40,21 @@ def _rows(a: jax.Array, order: jax.Array) -> jax.Array:
     return jnp.take_along_axis(a, order[..., None], axis=-2, mode="clip")
 
 
-def svd(a: jax.Array, wants: tuple[str, ...], *, full: bool) -> dict[str, jax.Array]:
+def _quick_svd(a: jax.Array) -> Any:
+    """For one square matrix on a GPU. This routine perturbs a nearly singular one, so check it."""
+    n, dot = len(a), functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+    u, s, vh = lax.linalg.svd(a, algorithm=lax.linalg.SvdAlgorithm.POLAR)
+    errors = [(dot(u * s, vh) - a) / s[0], *(dot(x, _adjoint(x)) - _identity(a) for x in (u, vh))]
+    sound = jnp.linalg.norm(jnp.stack(errors), axis=1).max() <= max(n, 32) * jnp.finfo(a.dtype).eps
+    return lax.cond(sound, lambda: (u, s, vh), lambda: tuple(jnp.linalg.svd(a)))
+
+
+def svd(
+    a: jax.Array, wants: tuple[str, ...], *, full: bool, quick: bool = False
+) -> dict[str, jax.Array]:
     if wants == ("s",):
         return {"s": jnp.linalg.svd(a, compute_uv=False)}
-    u, s, vh = jnp.linalg.svd(a, full_matrices=full)
+    u, s, vh = _quick_svd(a) if quick else jnp.linalg.svd(a, full_matrices=full)
     if "polar" in wants:
         return {"s": s, "polar": jnp.matmul(u, vh, precision=lax.Precision.HIGHEST)}
     return {"s": s, "u": u, "vh": vh}
@@ -58,6 +70,9 @@ class LocalEngine:
     def cholesky(
         self, a: jax.Array, b: jax.Array | None = None, *, read: str, wants: tuple[str, ...]
     ) -> list[jax.Array]:
+        broken = ~jnp.isfinite(a).all((-2, -1))
+        if "failed" in wants:  # Looked at first, so that the factorization can work in place.
+            a, broken = lax.optimization_barrier((a, broken))
         if read != "upper":
             a = _adjoint(a) if read == "lower" else _hermitian(a, read)
         # The right-hand sides go as rows, which LAPACK sees as columns.
@@ -76,6 +91,7 @@ class LocalEngine:
             "inverse": rows[..., k:, :],
             "logdet": logdet,
             "info": info,
+            "failed": jnp.maximum(info, broken),
         }
         return [results[name] for name in wants]
 
@@ -85,7 +101,8 @@ class LocalEngine:
         a, finite = scaling.finite(a)
         factors, pivots, order = lax.linalg.lu(a)
         diagonal = jnp.where(finite[..., None], factors.diagonal(0, -2, -1), jnp.nan)
-        results = {"lu": factors, "pivots": pivots, "order": order, "diagonal": diagonal}
+        results = {"lu": factors, "pivots": pivots, "order": order}
+        results |= diagonals.of_lu(diagonal, pivots)
 
         def solve(b: jax.Array) -> jax.Array:
             y = self.substitute(factors, _rows(b, order), lower=True, adjoints=(False,), unit=True)
@@ -99,10 +116,16 @@ class LocalEngine:
         return [results[name] for name in wants]
 
     def qr(self, a: jax.Array, *, wants: tuple[str, ...], size: int) -> list[jax.Array]:
+        a, scale = scaling.normalized(a)
+        scale, one = scale[..., None, None], 1 + 0 * scale[..., None, None]
         if "raw" in wants:
-            return list(jnp.linalg.qr(a, mode="raw"))
+            raw, tau = jnp.linalg.qr(a, mode="raw")
+            return [
+                raw * jnp.where(jnp.tri(a.shape[-1], a.shape[-2], dtype=bool), scale, one),
+                tau * one[..., 0],
+            ]
         q, r = jnp.linalg.qr(a, mode="complete" if size > min(a.shape[-2:]) else "reduced")
-        return [{"q": q, "r": r}[name] for name in wants]
+        return [{"q": q * one, "r": r * scale}[name] for name in wants]
 
     def eigh(
         self, a: jax.Array, b: jax.Array | None = None, *, read: str, subset: Any, vectors: bool

@@ -1,11 +1,13 @@
 """All index arithmetic: who holds which part of a matrix, and how it moves between layouts."""
 
+from .dealing import Dealing
 from .distribution import Axis, Index, Layout, Line, Span, ceil_div
 from .grid import Grid, near_square
 from .matrix import Matrix, blank, redistribute
 
 __all__ = [
     "Axis",
+    "Dealing",
     "Grid",
     "Index",
     "Layout",

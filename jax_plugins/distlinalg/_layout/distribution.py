@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 # A Python integer, or a NumPy or traced integer array.
 type Index = Any
@@ -16,7 +17,7 @@ def ceil_div(a: Index, b: int) -> Index:
 
 @dataclasses.dataclass(frozen=True)
 class Axis:
-    """`size` indices, cut into tiles of `block` that are dealt in turn to `parts` owners.
+    """`size` indices, cut into tiles of `block` that are dealt to `parts` owners, `hand` at a time.
 
     Every owner stores the same number of whole tiles. What lies past `size` is padding.
     """
@@ -24,6 +25,7 @@ class Axis:
     size: int
     block: int
     parts: int
+    hand: int = dataclasses.field(default=1, kw_only=True)
 
     @classmethod
     def contiguous(cls, size: int, parts: int) -> Self:
@@ -36,17 +38,44 @@ class Axis:
 
     @property
     def local_tiles(self) -> int:
-        return ceil_div(self.tiles, self.parts)
+        return ceil_div(self.tiles, self.parts * self.hand) * self.hand
 
     @property
     def local_size(self) -> int:
         return self.local_tiles * self.block
 
     def owner(self, index: Index) -> Index:
-        return index // self.block % self.parts
+        return index // (self.block * self.hand) % self.parts
 
     def local(self, index: Index) -> Index:
-        return index // (self.block * self.parts) * self.block + index % self.block
+        stretch = self.block * self.hand
+        return index // (stretch * self.parts) * stretch + index % stretch
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Listed(Axis):
+    """An Axis whose indices may be anywhere. It is the start or the end of a move, and no more."""
+
+    owners: np.ndarray
+    places: np.ndarray
+    room: int
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    @classmethod
+    def like(cls, axis: Axis, owners: np.ndarray, places: np.ndarray) -> Self:
+        """With the parts and the storage of `axis`."""
+        return cls(len(owners), axis.block, axis.parts, owners, places, axis.local_size)
+
+    @property
+    def local_size(self) -> int:
+        return self.room
+
+    def owner(self, index: Index) -> Index:
+        return self.owners[index]
+
+    def local(self, index: Index) -> Index:
+        return self.places[index]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +89,7 @@ class Span:
     @property
     def first(self) -> Index:
         """The global number of the first tile."""
-        return self.start * self.line.parts + self.line.me
+        return self.line.number(self.start)
 
     def when(self, condition: Index) -> "Span":
         return Span(self.line, self.start, jnp.where(condition, self.count, 0))
@@ -72,32 +101,52 @@ class Line(Axis):
 
     me: Index
 
+    def number(self, tile: Index) -> Index:
+        """The global number of a local tile."""
+        if self.hand == 1:
+            return tile * self.parts + self.me
+        return (tile // self.hand * self.parts + self.me) * self.hand + tile % self.hand
+
     def indices(self) -> jax.Array:
         """The global index of each local one."""
         local = jnp.arange(self.local_size, dtype=jnp.int32)
-        return (local // self.block * self.parts + self.me) * self.block + local % self.block
+        return self.number(local // self.block) * self.block + local % self.block
 
     def pick(self, whole: jax.Array) -> jax.Array:
         """My rows of an array that has them all."""
+        if self.parts == 1 and len(whole) == self.local_size:
+            return whole
         return jnp.take(whole, self.indices(), axis=0, mode="fill", fill_value=0)
 
     def spread(self, mine: jax.Array, active: Index = True) -> jax.Array:
         """My rows in their global places, with zeros in the others and unless `active`."""
+        if self.parts == 1:
+            return mine if active is True else jnp.where(active, mine, 0)
         index = jnp.arange(self.tiles * self.block, dtype=jnp.int32)
         keep = jnp.expand_dims(active & (self.owner(index) == self.me), range(1, mine.ndim))
         return jnp.where(keep, jnp.take(mine, self.local(index), axis=0, mode="clip"), 0)
 
+    def undivided(self) -> "Line":
+        """The same tiles, as a rank that has them all sees them."""
+        return Line(self.size, self.block, 1, 0)
+
     def owns(self, k: Index) -> Index:
-        return k % self.parts == self.me
+        return self.parts == 1 or k // self.hand % self.parts == self.me
 
     def offset(self, k: Index) -> Index:
         """Where tile k begins in its owner's storage."""
-        return k // self.parts * self.block
+        return self.local(k * self.block)
 
     def between(self, start: Index, stop: Index) -> Span:
         """My tiles among start, ..., stop - 1."""
-        lo, hi = (ceil_div(k - self.me, self.parts) for k in (start, stop))
+        lo, hi = self._count_before(start), self._count_before(stop)
         return Span(self, lo, hi - lo)
+
+    def _count_before(self, k: Index) -> Index:
+        if self.hand == 1:
+            return ceil_div(k - self.me, self.parts)
+        rounds, rest = divmod(k, self.hand * self.parts)
+        return rounds * self.hand + jnp.clip(rest - self.me * self.hand, 0, self.hand)
 
     def at(self, k: Index) -> Span:
         return self.between(k, k + 1)
@@ -121,7 +170,7 @@ class Layout:
 
     rows: Axis
     cols: Axis
-    column_major: bool = False  # how ranks are numbered
+    ranks: tuple[int, ...] = ()  # the rank at each position, row by row, unless they are in order
 
     @classmethod
     def blocks(cls, shape: tuple[int, ...], parts: tuple[int, int]) -> Self:
@@ -142,13 +191,22 @@ class Layout:
 
     @property
     def T(self) -> "Layout":
-        two_dimensional = self.rows.parts > 1 and self.cols.parts > 1
-        return Layout(self.cols, self.rows, two_dimensional and not self.column_major)
+        return Layout(self.cols, self.rows).numbered(self.table.T)
+
+    @property
+    def table(self) -> np.ndarray:
+        """The rank at each position."""
+        p, q = self.rows.parts, self.cols.parts
+        return np.reshape(self.ranks or range(p * q), (p, q))
+
+    def numbered(self, table: np.ndarray) -> Self:
+        ranks = table.ravel().tolist()
+        return dataclasses.replace(self, ranks=() if ranks == sorted(ranks) else tuple(ranks))
 
     def lines(self, rank: Index) -> tuple[Line, Line]:
-        p, q = self.rows.parts, self.cols.parts
-        row, col = (rank % p, rank // p % q) if self.column_major else (rank // q % p, rank % q)
-        return (
-            Line(self.rows.size, self.rows.block, p, row if p > 1 else 0),
-            Line(self.cols.size, self.cols.block, q, col if q > 1 else 0),
+        position = jnp.asarray(np.argsort(self.ranks), jnp.int32)[rank] if self.ranks else rank
+        rows, cols = (
+            Line(a.size, a.block, a.parts, me % a.parts if a.parts > 1 else 0, hand=a.hand)
+            for a, me in ((self.rows, position // self.cols.parts), (self.cols, position))
         )
+        return rows, cols

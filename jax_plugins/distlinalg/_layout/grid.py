@@ -21,14 +21,16 @@ def near_square(count: int) -> tuple[int, int]:
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """The devices along the mesh's `axes`, numbered row by row as a `rows` x `cols` grid.
+    """The devices along the mesh's `axes`, arranged as a `rows` x `cols` grid.
 
-    The grid's shape need not be the mesh's: its rows and columns are groups of those numbers.
+    The grid's shape need not be the mesh's: its rows and columns are groups of ranks, which are
+    the devices' numbers along those axes.
     """
 
     axes: tuple[str, ...]
     rows: int
     cols: int
+    ranks: tuple[int, ...] = ()  # as in Layout
 
     @property
     def size(self) -> int:
@@ -37,18 +39,28 @@ class Grid:
     def rank(self) -> Index:
         return lax.axis_index(self.axes) if self.size > 1 else 0
 
+    def position(self) -> tuple[Index, Index]:
+        """My row and column."""
+        rows, cols = self.cyclic((1, 1), 1).lines(self.rank())
+        return rows.me, cols.me
+
+    def of(self, layout: Layout) -> "Grid":
+        """The same devices, arranged as a distributed layout has them."""
+        return Grid(self.axes, layout.rows.parts, layout.cols.parts, layout.ranks)
+
     def cyclic(self, shape: tuple[int, ...], block: int) -> Layout:
         """The 2-D block-cyclic layout on this grid."""
         m, n = shape
-        return Layout(Axis(m, min(block, m), self.rows), Axis(n, min(block, n), self.cols))
+        rows, cols = Axis(m, min(block, m), self.rows), Axis(n, min(block, n), self.cols)
+        return Layout(rows, cols, self.ranks)
 
     def _sum[T](self, x: T, groups: np.ndarray) -> T:
         if groups.shape[1] == 1:
             return x
-        return lax.psum(x, self.axes, axis_index_groups=groups.tolist())
+        return lax.psum(x, self.axes, axis_index_groups=np.sort(groups).tolist())
 
     def _ranks(self) -> np.ndarray:
-        return np.arange(self.size).reshape(self.rows, self.cols)
+        return self.cyclic((1, 1), 1).table
 
     def sum_across(self, x: jax.Array) -> jax.Array:
         """The sum over my grid row."""
@@ -58,7 +70,7 @@ class Grid:
         """The sum over my grid column."""
         return self._sum(x, self._ranks().T)
 
-    def sum(self, x: jax.Array) -> jax.Array:
+    def sum[T](self, x: T) -> T:
         return lax.psum(x, self.axes) if self.size > 1 else x
 
     def min(self, x: jax.Array) -> jax.Array:
@@ -76,8 +88,8 @@ class Grid:
     def broadcast_down(self, x: jax.Array, mine: Index) -> jax.Array:
         return self.sum_down(jnp.where(mine, x, 0)) if self.rows > 1 else x
 
-    def broadcast(self, x: jax.Array, mine: Index) -> jax.Array:
-        return self.sum(jnp.where(mine, x, 0)) if self.size > 1 else x
+    def broadcast[T](self, x: T, mine: Index) -> T:
+        return self.sum(jax.tree.map(lambda y: jnp.where(mine, y, 0), x)) if self.size > 1 else x
 
     def once(self, f: Callable[..., Any], *arrays: jax.Array) -> Any:
         """f of replicated arrays, computed by one rank for all.
@@ -89,12 +101,32 @@ class Grid:
         f = jax.jit(f)  # traced once for both uses
         types = jax.eval_shape(f, *arrays)
         nothing = lambda *_: jax.tree.map(lambda t: jnp.zeros(t.shape, t.dtype), types)  # noqa: E731
-        return self.sum(lax.cond(self.rank() == 0, f, nothing, *arrays))
+        results = self.sum(lax.cond(self.rank() == 0, f, nothing, *arrays))
+        return jax.tree.map(
+            lambda x, t: x.astype(t.dtype), results, types
+        )  # a sum of bools is none
 
     def gather(self, x: jax.Array) -> jax.Array:
         """Every rank's x, stacked."""
         return lax.all_gather(x, self.axes) if self.size > 1 else x[None]
 
-    def exchange(self, x: jax.Array) -> jax.Array:
-        """Sends x[r] to rank r, and stacks what arrives."""
-        return lax.all_to_all(x, self.axes, 0, 0) if self.size > 1 else x
+    def exchange(self, x: jax.Array, groups: np.ndarray, axis: int = 0) -> jax.Array:
+        """Sends slice k of x to member k of my group, a row of `groups`. Stacks what arrives."""
+        if groups.shape[1] == 1:
+            return x
+        return lax.all_to_all(x, self.axes, axis, axis, axis_index_groups=groups.tolist())
+
+    def deliver(self, x: jax.Array, sources: np.ndarray, targets: np.ndarray) -> jax.Array:
+        """Rank sources[c, j] sends x[k] to rank targets[c, k], which stacks them by j."""
+        places = np.take_along_axis(np.argsort(targets), np.argsort(np.argsort(sources)), 1)
+        if (sources == targets[:, places[0]]).all():
+            return self.exchange(x if (sources == targets).all() else x[places[0]], sources)
+        # ppermute counts ranks in the order of the mesh's axes, whatever order it is given.
+        mesh = jax.sharding.get_abstract_mesh()
+        axes = tuple(name for name in mesh.axis_names if name in self.axes)
+        numbers = np.arange(self.size).reshape([mesh.shape[name] for name in axes])
+        numbers = numbers.transpose([axes.index(name) for name in self.axes]).ravel()
+        pairs = zip(
+            numbers[sources].ravel().tolist(), numbers[targets].ravel().tolist(), strict=True
+        )
+        return lax.ppermute(self.exchange(x, sources), axes, list(pairs))

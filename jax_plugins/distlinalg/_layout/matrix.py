@@ -101,7 +101,6 @@ def blank(shape: tuple[int, ...], *after: jax.Array) -> jax.Array:
 
 
 def _take(x: jax.Array, rows: Index, cols: Index, axis: int = 0) -> jax.Array:
-    # Rows first: the columns are the same in every round, and XLA would hoist that whole copy.
     return jnp.take(jnp.take(x, rows, axis, mode="clip"), cols, 1 - axis, mode="clip")
 
 
@@ -110,20 +109,15 @@ def _pick(a: Matrix, rows: Index, cols: Index) -> jax.Array:
     return _take(a.stored, rows, cols, 1).conj().T if a.adjoint else _take(a.stored, rows, cols)
 
 
-def _by_rank(messages: jax.Array, layout: Layout) -> jax.Array:
-    """From a matrix of messages, one for each position in `layout`, to a stack in rank order."""
-    p, q = layout.rows.parts, layout.cols.parts
-    messages = messages.reshape(p, messages.shape[0] // p, q, -1)
-    stack = messages.transpose((2, 0, 1, 3) if layout.column_major else (0, 2, 1, 3))
+def _stacked(messages: jax.Array, p: int, q: int) -> jax.Array:
+    """From a p x q matrix of messages to a stack of them, row by row."""
+    stack = messages.reshape(p, len(messages) // p, q, -1).transpose(0, 2, 1, 3)
     return stack.reshape(p * q, *stack.shape[2:])
 
 
-def _by_position(stack: jax.Array, layout: Layout) -> jax.Array:
-    """The inverse of _by_rank."""
-    p, q = layout.rows.parts, layout.cols.parts
+def _tiled(stack: jax.Array, p: int, q: int) -> jax.Array:
+    """The inverse of _stacked."""
     _, height, width = stack.shape
-    if layout.column_major:
-        return stack.reshape(q, p, height, width).transpose(1, 2, 0, 3).reshape(p * height, -1)
     return stack.reshape(p, q, height, width).transpose(0, 2, 1, 3).reshape(p * height, -1)
 
 
@@ -151,8 +145,22 @@ def _gathered(a: Matrix) -> Matrix:
         for axis in (a.layout.rows, a.layout.cols)
         for i in [np.arange(axis.size)]
     )
-    whole = _take(_by_position(a.grid.gather(a.local), a.layout), rows, cols)
+    parts = a.grid.gather(a.local)[a.layout.table.ravel()]
+    whole = _take(_tiled(parts, *a.layout.table.shape), rows, cols)
     return Matrix(whole, Layout.blocks(a.shape, (1, 1)), a.grid)
+
+
+def _look_up(x: jax.Array, axis: int, unit: int, table: np.ndarray, *key: Index) -> jax.Array:
+    """The groups of `unit` rows or columns of x that table[key] lists, with zeros for -1."""
+    count = x.shape[axis] // unit
+    if table.shape[-1] == count and (table == np.arange(count)).all():
+        return x
+    index = jnp.asarray(table)[key]
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    groups = jnp.take(x.reshape(*before, count, unit, *after), index, axis, mode="clip")
+    if (table < 0).any():
+        groups = jnp.where(jnp.expand_dims(index >= 0, range(1, 3 - axis)), groups, 0)
+    return groups.reshape(*before, -1, *after)
 
 
 def _courier(
@@ -163,20 +171,34 @@ def _courier(
     cols = route(a.layout.cols, layout.cols, 1, corner[1])
     from_row, from_col = (line.me for line in a.lines())
     to_row, to_col = (line.me for line in layout.lines(a.grid.rank()))
-    send_rows, take_rows = jnp.asarray(rows.send)[:, from_row], jnp.asarray(rows.take)[:, to_row]
-    send_cols, j = jnp.asarray(cols.send[0])[from_col], jnp.asarray(cols.take[0])[to_col]
+    sources, targets = (
+        ranks[i[:, None, :, None], j[:, None, :]].reshape(len(i) * len(j), -1)
+        for ranks, i, j in (
+            (a.layout.table, rows.sources, cols.sources),
+            (layout.table, rows.targets, cols.targets),
+        )
+    )
+    send_rows, send_cols = (way.send.reshape(*way.send.shape[:2], -1) for way in (rows, cols))
 
     def fetch(turn: Index) -> jax.Array:
-        messages = _pick(a, send_rows[turn].ravel(), send_cols.ravel())
-        arrived = _by_position(a.grid.exchange(_by_rank(messages, layout)), a.layout)
-        i = take_rows[turn]
-        return jnp.where((i >= 0)[:, None] & (j >= 0), _take(arrived, i, j), 0)
+        # Rows first: the columns are the same in every round, and XLA would hoist that whole copy.
+        x = _look_up(a.stored, int(a.adjoint), rows.unit, send_rows, turn, from_row)
+        x = _look_up(x, 1 - a.adjoint, cols.unit, send_cols, 0, from_col)
+        x = _stacked(x.conj().T if a.adjoint else x, rows.targets.shape[1], cols.targets.shape[1])
+        x = a.grid.deliver(x, sources, targets)
+        x = _tiled(x, rows.sources.shape[1], cols.sources.shape[1])
+        x = _look_up(x, 0, rows.unit, rows.take, turn, to_row)
+        return _look_up(x, 1, cols.unit, cols.take, 0, to_col)
 
-    return rows.run, fetch
+    return rows.run * rows.unit, fetch
 
 
 def redistribute(
-    layout: Layout, *terms: Matrix, weight: float = 1, corner: tuple[int, int] = (0, 0)
+    layout: Layout,
+    *terms: Matrix,
+    weight: float = 1,
+    corner: tuple[int, int] = (0, 0),
+    most_rounds: int = _MOST_ROUNDS,
 ) -> Matrix:
     """The weighted sum of `terms`, which are all replicated or all distributed, in `layout`.
 
@@ -194,7 +216,7 @@ def redistribute(
         return Matrix(total([_from_whole(a, layout, corner) for a in wholes]), layout, grid)
 
     height, width = layout.local_shape
-    most = min(_MOST_ROUNDS, height * width // _SMALLEST_ROUND, height // 16)
+    most = min(most_rounds, height * width // _SMALLEST_ROUND, height // 16)
     rounds = 1 << int(math.log2(max(most, 1)))
     runs, fetchers = zip(*(_courier(a, layout, rounds, corner) for a in terms), strict=True)
     if rounds == 1:

@@ -55,8 +55,11 @@ class Site:
             tuple(matrices),
             *self._known_axes(batch),
             self.open_axes,
-            _engines.PANEL_HEIGHTS.get(operation, 0),
-            inverts=operation == "cholesky" and "inverse" in parameters["wants"],
+            operation,
+            parameters.get("wants", ()),
+            parameters.get("read", ""),
+            len(operands),
+            operands[0].dtype,
         )
         plan = _plan.choose(problem, self.machine, self.options)
 
@@ -110,10 +113,12 @@ def lower(
 ) -> Any:
     avals: Sequence[Any] = ctx.avals_in
     typed = _program_mesh(ctx)
+    platform = platform or next(iter(ctx.platforms or ctx.module_context.platforms))
     machine = _plan.Machine(
-        platform or next(iter(ctx.platforms or ctx.module_context.platforms)),
+        platform,
         {name: size for name, size in typed.shape.items() if name not in typed.manual_axes},
         jax.local_device_count(),
+        _engines.memory_per_device(platform),
     )
     specs, open_axes = list(map(axes_of, avals)), typed.auto_axes
     matrices = [a.shape for a in (*avals, *ctx.avals_out) if a.ndim == avals[0].ndim]

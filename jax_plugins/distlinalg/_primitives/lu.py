@@ -21,14 +21,6 @@ def lu(a: jax.Array) -> list[jax.Array]:
     return _lu(a)
 
 
-def first_bad_pivot(diagonal: jax.Array) -> jax.Array:
-    """LAPACK's info, from U's diagonal."""
-    n = diagonal.shape[-1]
-    good = jnp.isfinite(diagonal) & (diagonal != 0)
-    first = jnp.where(good, n + 1, jnp.arange(1, n + 1, dtype=jnp.int32)).min(-1, initial=n + 1)
-    return jnp.where(first > n, 0, first)
-
-
 def _results(a: Any) -> list[Result]:
     pivots = Result((min(a.shape[-2:]),), jnp.int32, (0,))
     return [Result(a.shape[-2:], a.dtype, (0,), like=0), pivots, Result((), jnp.int32, (0,))]
@@ -36,9 +28,10 @@ def _results(a: Any) -> list[Result]:
 
 def _compute(site: Site, a: jax.Array) -> list[jax.Array]:
     k = min(a.shape[-2:])
-    types = [(a.shape[-2:], a.dtype), ((k,), jnp.int32), ((k,), a.dtype)]
-    factors, pivots, diagonal = site.run("lu", [a], types, wants=("lu", "pivots", "diagonal"))
-    return [nan_where(~jnp.isfinite(diagonal).all(-1), factors), pivots, first_bad_pivot(diagonal)]
+    types = [(a.shape[-2:], a.dtype), ((k,), jnp.int32), ((k,), a.dtype), ((), jnp.int32)]
+    wants = "lu", "pivots", "diagonal", "info"
+    factors, pivots, diagonal, info = site.run("lu", [a], types, wants=wants)
+    return [nan_where(~jnp.isfinite(diagonal).all(-1), factors), pivots, info]
 
 
 _lu = Operation("lu", _results, _compute)

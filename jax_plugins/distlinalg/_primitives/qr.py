@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from .._engines.scaling import normalized
 from .define import Operation, Result, add
 from .lowering import Site
-from .masks import nan_where, offsets
+from .masks import offsets
 from .product import matmul
 from .rearrange import adjoint, flipped, triangle, window
 from .shardings import alike
@@ -34,13 +32,10 @@ def _compute(site: Site, a: jax.Array, *, mode: str, raw_axes: Any) -> list[jax.
     types = [(r.shape, r.dtype) for r in _results(a, mode=mode)]
     wants = {"raw": ("raw", "tau"), "r": ("r",)}.get(mode, ("q", "r"))
     size = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
-    a, scale = normalized(a)
     results = list(site.run("qr", [a], types, wants=wants, size=size))
-    r, factor = -1 if mode != "raw" else 0, scale[..., None, None]
-    results[r] *= jnp.where(offsets(results[r]) <= 0, factor, 1) if mode == "raw" else factor
     if a.size == 0 and wants[0] == "q":
         results[0] = (offsets(results[0]) == 0).astype(a.dtype)
-    return [nan_where(jnp.isnan(scale), x) for x in results]
+    return results
 
 
 _qr = Operation("qr", _results, _compute)

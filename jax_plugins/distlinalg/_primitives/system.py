@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .._engines.diagonals import first_bad
 from .define import Operation, Result, add
 from .lowering import Site, fold, shared_dimensions, unfold
-from .lu import first_bad_pivot
 from .masks import nan_where, offsets, spread_nan
 from .product import matmul
 from .rearrange import run_permutation
@@ -37,9 +37,8 @@ def _results(a: Any, *b: Any, wants: Sequence[str], **_: Any) -> list[Result]:
         "logdet": ((), jnp.finfo(a.dtype).dtype),
         "sign": ((), a.dtype),
         "info": ((), jnp.int32),
-        "diagonal": ((n,), a.dtype),
+        "failed": ((), jnp.int32),
         "order": ((n,), jnp.int32),
-        "pivots": ((n,), jnp.int32),
     }
 
     def result(name: str) -> Result:
@@ -59,36 +58,27 @@ def _ask(
 
 
 def _positive(site: Site, a: jax.Array, *b: jax.Array, wants: Sequence[str]) -> System:
-    # No engine reads left of the diagonal, but NaN or Inf there is a failure all the same.
-    n = a.shape[-1]
-    good = (jnp.isfinite(a) | (offsets(a) >= 0)).all(-1)
-    bad_row = jnp.where(good, n + 1, jnp.arange(1, n + 1, dtype=jnp.int32)).min(-1, initial=n + 1)
-    a, bad_row = lax.optimization_barrier((a, bad_row))  # so that the engine can work in place
+    if (
+        "info" in wants
+    ):  # It also tells of NaN or Inf left of the diagonal, which no engine factors.
+        good = (jnp.isfinite(a) | (offsets(a) >= 0)).all(-1)
+        a, good = lax.optimization_barrier((a, good))  # so that the engine can work in place
 
     names = [{"coinverse": "inverse"}.get(name, name) for name in wants if name != "sign"]
-    results = _ask(site, "cholesky", [a, *b], [*names, "info"], read="upper")
-    info = results["info"]
-    info = jnp.where((bad_row <= n) & ((info == 0) | (bad_row < info)), bad_row, info)
-    results |= {"sign": jnp.ones(info.shape, a.dtype), "coinverse": results.get("inverse", a)}
-    return {name: nan_where(info > 0, results[name]) for name in wants} | {"info": info}
+    results = _ask(site, "cholesky", [a, *b], [*names, "failed"], read="upper")
+    failed = results["failed"] > 0
+    results |= {"sign": jnp.ones(failed.shape, a.dtype), "coinverse": results.get("inverse", a)}
+    return {
+        name: first_bad(good, results[name]) if name == "info" else nan_where(failed, results[name])
+        for name in wants
+    }
 
 
 def _general(site: Site, a: jax.Array, *b: jax.Array, wants: Sequence[str]) -> System:
-    names = [name for name in wants if name not in ("sign", "logdet")]
-    results = _ask(site, "lu", [a, *b], [*names, "diagonal", "pivots"])
-    diagonal, info = results["diagonal"], first_bad_pivot(results["diagonal"])
+    results = _ask(site, "lu", [a, *b], [*wants, "failed"])
     for name in {*wants} & {"solution", "inverse", "coinverse", "lu"}:
-        results[name] = nan_where(info > 0, results[name])
-    # A singular matrix still has a determinant.
-    swaps = (results["pivots"] != jnp.arange(a.shape[-1])).sum(-1)
-    sign = jnp.sign(diagonal).prod(-1) * (1 - 2 * (swaps % 2)).astype(a.dtype)
-    broken = ~jnp.isfinite(diagonal).all(-1)
-    logdet = jnp.log(abs(diagonal)).sum(-1)
-    return results | {
-        "info": info,
-        "sign": nan_where(broken, sign),
-        "logdet": nan_where(broken, logdet),
-    }
+        results[name] = nan_where(results["failed"] > 0, results[name])
+    return results | ({"sign": jnp.ones(a.shape[:-2], a.dtype)} if a.size == 0 else {})
 
 
 def _compute(
@@ -96,7 +86,7 @@ def _compute(
 ) -> list[jax.Array]:
     shared = shared_dimensions(a, *b) if b else ()
     columns = [fold(x, shared, -1) for x in b if x.size]
-    names = [name for name in wants if name != "info" and (name != "solution" or columns)]
+    names = [name for name in wants if name != "solution" or columns]
     results = {"pos": _positive, "gen": _general}[kind](site, a, *columns, wants=names)
     if columns:
         results["solution"] = spread_nan(unfold(results["solution"], shared, -1, b[0]))

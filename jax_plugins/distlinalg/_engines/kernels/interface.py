@@ -61,7 +61,15 @@ class View:
 
 
 class Kernels(Protocol):
-    """Each call updates its last view, and does nothing if any of its views is empty."""
+    """Each call updates its last view, and does nothing if any of its views is empty.
+
+    Views may share a buffer, if they do not overlap. Only `herk`, `trsm` and `potrf` can update an
+    adjoint view.
+    """
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether the device can compute while it waits for a message."""
 
     def gemm(self, alpha: float, a: View, b: View, c: View, *, beta: float = 1) -> None:
         """c = alpha a b + beta c"""
@@ -84,11 +92,27 @@ class Kernels(Protocol):
     def potrf(self, a: View) -> jax.Array:
         """a = u^H u for one tile, on its upper triangle. Returns LAPACK's info."""
 
+    # These factor the transpose of a view that has all of its buffer's rows, and the columns from
+    # some tile on. They return zeros for an empty view.
+
+    def getrf(self, a: View) -> jax.Array:
+        """Returns the pivots, counted from 1."""
+
+    def geqrf(self, a: View) -> jax.Array:
+        """Returns the reflectors' scalars."""
+
 
 def sweep(
-    steps: int, step: Callable[[Index], None], *buffers: Buffer, reverse: bool = False
+    steps: int,
+    step: Callable[[Index], None],
+    *buffers: Buffer,
+    reverse: bool = False,
+    until: Buffer | None = None,
 ) -> None:
-    """Calls step(k) for each k < steps in one compiled loop. It may update `buffers` only."""
+    """Calls step(k) for each k < steps in one compiled loop. It may update `buffers` only.
+
+    It stops early once `until`, one of them that is the same on every rank, is not zero.
+    """
 
     def bind(arrays: tuple[jax.Array, ...]) -> None:
         for buffer, array in zip(buffers, arrays, strict=True):
@@ -100,4 +124,13 @@ def sweep(
         step(steps - 1 - k if reverse else k)
         return tuple(buffer.array for buffer in buffers)
 
-    bind(lax.fori_loop(0, steps, body, tuple(buffer.array for buffer in buffers)))
+    start = tuple(buffer.array for buffer in buffers)
+    if until is None:
+        return bind(lax.fori_loop(0, steps, body, start))
+    flag = buffers.index(until)
+    _, end = lax.while_loop(
+        lambda state: (state[0] < steps) & (state[1][flag] == 0),
+        lambda state: (state[0] + 1, body(*state)),
+        (0, start),
+    )
+    bind(end)

@@ -26,6 +26,9 @@ def _window(view: View) -> list[Index]:
 @dataclasses.dataclass(frozen=True)
 class NativeKernels:
     peers: int  # how many devices of this process share its cores
+    overlaps: bool = False
+    # With 1 or 3, a GPU rounds the single-precision factors of a product to 11 or 22 bits.
+    passes: Index = 0
 
     def _call(
         self,
@@ -39,34 +42,50 @@ class NativeKernels:
         windows = [index for view in views for index in _window(view)] + list(indices)
         target = views[-1].buffer
         call = jax.ffi.ffi_call(
-            f"distlinalg_tile_{routine}_v1",
+            f"distlinalg_tile_{routine}",
             [jax.ShapeDtypeStruct(target.array.shape, target.array.dtype), *results],
             input_output_aliases={len(views): 0},
         )
-        arrays = (view.buffer.array for view in views)
+        itself = jnp.zeros((0, 0), target.array.dtype)
+        arrays = [itself if view.buffer is target else view.buffer.array for view in views[:-1]]
         target.array, *rest = call(
-            jnp.array(windows, jnp.int32), *arrays, peers=np.int64(self.peers), **attributes
+            jnp.array(windows, jnp.int32),
+            *arrays,
+            target.array,
+            peers=np.int64(self.peers),
+            **attributes,
         )
         return rest
 
     def gemm(self, alpha: float, a: View, b: View, c: View, *, beta: float = 1) -> None:
-        scalars = {"alpha": np.float64(alpha), "beta": np.float64(beta)}
-        self._call("gemm", a, b, c, adjoint_a=a.adjoint, adjoint_b=b.adjoint, **scalars)  # type: ignore[arg-type]
-
-    def herk(self, alpha: float, a: View, b: View, c: View) -> None:
-        assert isinstance(c.rows, Span) and isinstance(c.cols, Span)
         self._call(
-            "herk",
+            "gemm_v2",
             a,
             b,
             c,
-            indices=(c.rows.first, c.cols.first),
+            indices=(self.passes,),
+            alpha=np.float64(alpha),
+            beta=np.float64(beta),
+            adjoint_a=a.adjoint,
+            adjoint_b=b.adjoint,
+        )
+
+    def herk(self, alpha: float, a: View, b: View, c: View) -> None:
+        assert isinstance(c.rows, Span) and isinstance(c.cols, Span)
+        a, b = (b.H, a.H) if c.adjoint else (a, b)
+        self._call(
+            "herk_v2",
+            a,
+            b,
+            c,
+            indices=(c.rows.first, c.cols.first, self.passes),
             alpha=np.float64(alpha),
             adjoint_a=a.adjoint,
             adjoint_b=b.adjoint,
             block=np.int64(c.rows.line.block),
             row_stride=np.int64(c.rows.line.parts),
             col_stride=np.int64(c.cols.line.parts),
+            lower=c.adjoint,
         )
 
     def trsm(
@@ -80,16 +99,25 @@ class NativeKernels:
         unit: bool = False,
     ) -> None:
         self._call(
-            "trsm",
+            "trsm_v2",
             t,
             b,
             alpha=np.float64(alpha),
-            left=left,
+            left=left != b.adjoint,
             lower=lower,
-            adjoint=t.adjoint,
+            adjoint=t.adjoint != b.adjoint,
             unit=unit,
         )
 
     def potrf(self, a: View) -> jax.Array:
-        (info,) = self._call("potrf", a, results=(_INFO,))
+        (info,) = self._call("potrf_v2", a, results=(_INFO,), lower=a.adjoint)
         return info
+
+    def getrf(self, a: View) -> jax.Array:
+        # Two words for each pivot, since JAX may have no 64-bit integers.
+        words = jax.ShapeDtypeStruct((len(a.buffer.array), 2), jnp.int32)
+        return self._call("getrf_v1", a, results=(words,))[0][:, 0]
+
+    def geqrf(self, a: View) -> jax.Array:
+        tau = jax.ShapeDtypeStruct((len(a.buffer.array),), a.buffer.array.dtype)
+        return self._call("geqrf_v1", a, results=(tau,))[0]

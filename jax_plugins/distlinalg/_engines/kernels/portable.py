@@ -4,6 +4,7 @@ XLA's shapes are static, so a window of varying size becomes a loop over its til
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +42,11 @@ def _tile(view: View, i: Index, j: Index) -> jax.Array:
     return tile.conj().T if view.adjoint else tile
 
 
+def _store(view: View, i: Index, j: Index, tile: jax.Array) -> None:
+    corner, _ = _locate(view, *((j, i) if view.adjoint else (i, j)))
+    Buffer.write(view.buffer, corner, tile.conj().T if view.adjoint else tile)
+
+
 def _update(
     c: View,
     active: Index,
@@ -48,18 +54,36 @@ def _update(
     first_col: Callable[[Index], Index] = lambda i: 0,
 ) -> None:
     """Replaces each tile (i, j) of c, from column first_col(i) on, by new(tile, i, j)."""
+    rows, cols = _counts(c)
 
     def row(i: Index, array: jax.Array) -> jax.Array:
         def tile(j: Index, array: jax.Array) -> jax.Array:
-            buffer = Buffer(array)
-            value = new(_tile(buffer[c.rows, c.cols], i, j), i, j)
-            buffer.write(_locate(c, i, j)[0], value)
-            return buffer.array
+            c.buffer.array = array
+            _store(c, i, j, new(_tile(c, i, j), i, j))
+            return c.buffer.array
 
-        return lax.fori_loop(jnp.int32(first_col(i)), jnp.int32(_count(c.cols)), tile, array)
+        return lax.fori_loop(jnp.int32(first_col(i)), jnp.int32(cols), tile, array)
 
-    rows = jnp.where(active, _count(c.rows), 0).astype(jnp.int32)
-    c.buffer.array = lax.fori_loop(jnp.int32(0), rows, row, c.buffer.array)
+    steps = jnp.where(active, rows, 0).astype(jnp.int32)
+    c.buffer.array = lax.fori_loop(jnp.int32(0), steps, row, c.buffer.array)
+
+
+def _factor_panel(
+    a: View, dtype: Any, factor: Callable[[jax.Array], tuple[jax.Array, jax.Array]]
+) -> jax.Array:
+    """The window is moved to the front, ahead of zeros that keep its shape static."""
+    assert isinstance(a.cols, Span)
+    start, old = a.cols.start * a.cols.line.block, a.buffer.array
+    index = jnp.arange(old.shape[1])
+
+    def update() -> tuple[jax.Array, jax.Array]:
+        new, scalars = factor(jnp.take(old, index + start, 1, mode="fill", fill_value=0).T)
+        return jnp.where(index >= start, jnp.roll(new.T, start, 1), old), scalars
+
+    a.buffer.array, scalars = lax.cond(
+        _filled(a), update, lambda: (old, jnp.zeros(len(old), dtype))
+    )
+    return scalars
 
 
 def _product(a: View, b: View, i: Index, j: Index) -> jax.Array:
@@ -102,6 +126,8 @@ def upper_cholesky(a: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 class PortableKernels:
+    overlaps = True
+
     def gemm(self, alpha: float, a: View, b: View, c: View, *, beta: float = 1) -> None:
         def new(tile: jax.Array, i: Index, j: Index) -> jax.Array:
             product = alpha * _product(a, b, i, j)
@@ -110,7 +136,7 @@ class PortableKernels:
         _update(c, _filled(a, b), new)
 
     def herk(self, alpha: float, a: View, b: View, c: View) -> None:
-        rows, cols = c.rows, c.cols
+        rows, cols = (c.cols, c.rows) if c.adjoint else (c.rows, c.cols)
         assert isinstance(rows, Span) and isinstance(cols, Span)
 
         def first_col(i: Index) -> Index:
@@ -143,5 +169,19 @@ class PortableKernels:
     def potrf(self, a: View) -> jax.Array:
         tile = _tile(a, 0, 0)
         u, info = lax.cond(_filled(a), upper_cholesky, lambda tile: (tile, jnp.int32(0)), tile)
-        a.buffer.write(_locate(a, 0, 0)[0], u)
+        _store(a, 0, 0, u)
         return info
+
+    def getrf(self, a: View) -> jax.Array:
+        def factor(panel: jax.Array) -> tuple[jax.Array, jax.Array]:
+            lu, pivots, _ = lax.linalg.lu(panel)
+            return lu, pivots + 1
+
+        return _factor_panel(a, jnp.int32, factor)
+
+    def geqrf(self, a: View) -> jax.Array:
+        def factor(panel: jax.Array) -> tuple[jax.Array, jax.Array]:
+            transposed, tau = jnp.linalg.qr(panel, mode="raw")
+            return transposed.T, tau
+
+        return _factor_panel(a, a.buffer.array.dtype, factor)

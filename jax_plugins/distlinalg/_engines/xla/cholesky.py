@@ -3,49 +3,76 @@
 XLA's arrays are row-major, which makes U the factor that LAPACK and cuSOLVERMp call lower.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
 from ..._layout import Index, Matrix, Span
-from ..kernels import Buffer, Kernels, sweep
-from .tiled import Tiled
+from ..kernels import Buffer, Kernels, View, sweep
+from .tiled import Tiled, as_stored
 
 
-def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
-    """Right-looking, one panel ahead. Also returns the info of the tiles that this rank owns."""
-    a = Tiled(matrix)
-    rows, cols = a.rows, a.cols
+def factor(
+    matrix: Matrix,
+    kernels: Kernels,
+    *,
+    divide: Callable[[Tiled, Index, View], None] | None = None,
+    give_up: bool = False,
+) -> tuple[Matrix, jax.Array]:
+    """Right-looking. Also returns the info of the tiles that this rank owns.
+
+    `divide` replaces the triangular solve that finishes a row. With `give_up`, all ranks learn of
+    a failure at once, and stop.
+    """
+    a = as_stored(matrix)
+    rows, cols, grid = a.rows, a.cols, a.grid
     info = Buffer(jnp.int32(0))
-    # The last panel U(k-1, :), in my columns and in my rows.
-    panel = Buffer(jnp.zeros((rows.block, cols.local_size), a.array.dtype))
-    mirror = Buffer(jnp.zeros((rows.block, rows.local_size), a.array.dtype))
-    alone = a.grid.size == 1  # with no message to wait for, looking ahead gains nothing
-    if alone:
-        mirror = panel
 
-    def step(k: Index) -> None:
-        def update(i: Span) -> None:
-            # A(i, k:) -= U(k-1, i)^H U(k-1, k:)
-            j = cols.onward(jnp.minimum(i.first, cols.tiles)).when(k > 0)
-            kernels.herk(-1, mirror[:, i].H, panel[:, j], a[i, j])
-
-        # Look ahead: row k alone is brought up to date, and becomes the next panel.
-        update(rows.onward(k) if alone else rows.at(k))
-        failed = kernels.potrf(a[rows.at(k), cols.at(k)])
+    def finish_row(k: Index) -> None:
+        diagonal = a[rows.at(k), cols.at(k)]
+        failed = kernels.potrf(diagonal)
+        failed = grid.max(failed) if give_up else failed
         first_failure = (info.array == 0) & (failed > 0)
         info.array = jnp.where(first_failure, k * rows.block + failed, info.array)
         # U(k, k+1:) = U(k, k)^-H A(k, k+1:)
-        u_kk = Buffer(a.grid.broadcast_across(a.diagonal_tile(k), cols.owns(k)))
-        kernels.trsm(u_kk.whole.H, a[rows.at(k), cols.after(k)])
-        next_panel = a.row_panel(k)
-        next_mirror = a.for_my_rows(next_panel)
+        if grid.cols > 1:
+            diagonal = Buffer(grid.broadcast_across(a.diagonal_tile(k), cols.owns(k))).whole
+        if divide:
+            divide(a, k, diagonal)
+        else:
+            # A flipped matrix stores L, and kernels name the triangle that is stored.
+            kernels.trsm(diagonal.H, a[rows.at(k), cols.after(k)], lower=diagonal.adjoint)
 
-        # The bulk of the work does not wait for that panel to arrive.
-        if not alone:
-            update(rows.after(k))
-        panel.array, mirror.array = next_panel.array, next_mirror.array
+    def update(i: Span, panel: Buffer, mirror: Buffer, row: Span | slice = slice(None)) -> None:
+        # A(i, i:) -= U(row, i)^H U(row, i:), with that row of U in my columns and in my rows
+        j = cols.onward(jnp.minimum(i.first, cols.tiles))
+        kernels.herk(-1, mirror[row, i].H, panel[row, j], a[i, j])
 
-    sweep(rows.tiles, step, *dict.fromkeys([a, info, panel, mirror]))
+    def step(k: Index) -> None:
+        finish_row(k)
+        if grid.size == 1:
+            update(rows.after(k), a, a, rows.at(k))
+        else:
+            panel = a.row_panel(k)
+            update(rows.after(k), panel, a.for_my_rows(panel))
+
+    def step_ahead(k: Index) -> None:
+        # Row k alone is brought up to date, and sets out while the rest is.
+        update(rows.at(k).when(k > 0), last[0], last[1])
+        finish_row(k)
+        panel = a.row_panel(k)
+        mirror = a.for_my_rows(panel)
+        update(rows.after(k).when(k > 0), last[0], last[1])
+        last[0].array, last[1].array = panel.array, mirror.array
+
+    ahead = kernels.overlaps and grid.size > 1
+    last = [
+        Buffer(jnp.zeros((rows.block, x.local_size), a.array.dtype)) for x in (cols, rows) * ahead
+    ]
+    sweep(
+        rows.tiles, step_ahead if ahead else step, a, info, *last, until=info if give_up else None
+    )
     return a.matrix(), info.array
 
 

@@ -3,10 +3,10 @@
 import jax
 import jax.numpy as jnp
 
-from ..._layout import Index, Layout, Matrix, Span
+from ..._layout import Index, Matrix, Span
 from ..kernels import Buffer, Kernels, sweep
 from .product import dot
-from .tiled import Tiled, from_row
+from .tiled import Tiled
 
 
 def _reflect(
@@ -47,13 +47,11 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
     scalars = Buffer(jnp.zeros((steps, block), a.array.dtype))
 
     def step(k: Index) -> None:
-        top = k * block
-        panel = from_row(a.whole_column(k), top)
-        transposed, tau = a.grid.once(lambda x: tuple(jnp.linalg.qr(x, mode="raw")), panel)
+        panel, tau = a.factor_column(k, kernels.geqrf)
         scalars.write((k, 0), tau[None])
-        stored = a.rows.pick(jnp.roll(transposed.T, top, axis=0))
-        a.set_column(k, stored, top)
+        stored = a.rows.pick(panel.array.conj().T)
         _reflect(a, a.cols.after(k), k, stored, tau, kernels, adjoint=True)
+        a.set_column(k, stored, k * block)
 
     sweep(steps, step, a, scalars)
     return a.matrix(), scalars.array.ravel()[: min(matrix.shape)]
@@ -92,7 +90,7 @@ def extract_r(reflectors: Matrix, rows: int) -> Matrix:
     return r.holding(jnp.where(r.offsets() >= 0, r.stored, 0))
 
 
-def tall_skinny(a: Matrix) -> tuple[Matrix, jax.Array, Matrix]:
+def tall_skinny(a: Matrix) -> tuple[jax.Array, jax.Array, jax.Array]:
     """A = (Q S) R, for a matrix in blocks of whole rows. Q is my rows' own factor, S is n x n.
 
     This is TSQR: triangles are stacked and factored again, along grid rows and then down. It is as
@@ -101,7 +99,7 @@ def tall_skinny(a: Matrix) -> tuple[Matrix, jax.Array, Matrix]:
     grid, n = a.grid, a.shape[1]
     q, r = jnp.linalg.qr(a.local)
     s = jnp.eye(n, dtype=r.dtype)
-    row, col = divmod(grid.rank(), grid.cols)
+    row, col = grid.position()
     for count, me, broadcast in (
         (grid.cols, col, grid.broadcast_across),
         (grid.rows, row, grid.broadcast_down),
@@ -112,4 +110,4 @@ def tall_skinny(a: Matrix) -> tuple[Matrix, jax.Array, Matrix]:
             both = broadcast(jnp.concatenate(jnp.linalg.qr(stack.reshape(-1, n))), me == 0)
             parts = both.reshape(count + 1, n, n)
             s, r = dot(s, parts[me]), parts[count]
-    return a.holding(q), s, Matrix(r, Layout.blocks((n, n), (1, 1)), grid)
+    return q, s, r

@@ -6,7 +6,7 @@ from jax import lax
 
 from ..._layout import Index, Matrix, blank
 from ..kernels import Buffer, Kernels, sweep
-from .tiled import Tiled, from_row
+from .tiled import Tiled
 
 
 def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
@@ -16,33 +16,30 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
     steps = min(rows.tiles, cols.tiles)
     pivots = Buffer(jnp.zeros((steps, block), jnp.int32))
 
-    def factor_panel(panel: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        lu, swaps, order = lax.linalg.lu(panel)
-        moved = jnp.concatenate([jnp.arange(block, dtype=jnp.int32), swaps])
-        return lu, swaps, order[moved]
-
     def step(k: Index) -> None:
         # One rank pivots the whole panel, so no column needs a collective of its own.
         top = k * block
-        lu, swaps, sources = a.grid.once(factor_panel, from_row(a.whole_column(k), top))
+        panel, swaps = a.factor_column(k, kernels.getrf)
+        swaps = (swaps - 1).clip(0)
         pivots.write((k, 0), top + swaps[None])
 
         # The pivot rows come up to tile row k, and the rows that they displace go down.
-        risen, sunk = jnp.split(a.whole_rows(top + sources), 2)
+        order = lax.linalg.lu_pivots_to_permutation(swaps, rows.tiles * block)
+        risen, sunk = a.whole_rows(top + order[:block], top + order[swaps])
         target = top + swaps
         place = jnp.where(rows.owner(target) == rows.me, rows.local(target), rows.local_size)
         a.array = a.array.at[place].set(sunk, mode="drop")
 
         # U(k, k+1:) = L(k, k)^-1 A(k, k+1:)
         u = Buffer(risen)
-        kernels.trsm(Buffer(lu[:block]).whole, u[:, cols.after(k)], lower=True, unit=True)
-        column = Buffer(rows.pick(jnp.roll(lu, top, axis=0)))
+        kernels.trsm(panel[:, rows.undivided().at(k)].H, u[:, cols.after(k)], unit=True)
         # A(k+1:, k+1:) -= L(k+1:, k) U(k, k+1:)
+        lh = Buffer(rows.pick(panel.array.T).T)
         i, j = rows.after(k), cols.after(k)
-        kernels.gemm(-1, column[i, :], u[:, j], a[i, j])
+        kernels.gemm(-1, lh[:, i].H, u[:, j], a[i, j])
         # Stored last: XLA:CPU copies a matrix that goes from such a write straight to a kernel.
         a.set_row(k, u.array)
-        a.set_column(k, column.array, top)
+        a.set_column(k, lh.array.conj().T, top)
 
     sweep(steps, step, a, pivots)
     return a.matrix(), pivots.array.ravel()[: min(matrix.shape)]
@@ -53,5 +50,5 @@ def permute(matrix: Matrix, order: jax.Array) -> Matrix:
     result = Tiled(matrix.holding(blank(matrix.layout.local_shape, matrix.stored)))
     rows = result.rows
     tiles = jnp.pad(order, (0, rows.tiles * rows.block - rows.size)).reshape(rows.tiles, -1)
-    sweep(rows.tiles, lambda k: result.set_row(k, Tiled(matrix).whole_rows(tiles[k])), result)
+    sweep(rows.tiles, lambda k: result.set_row(k, Tiled(matrix).whole_rows(tiles[k])[0]), result)
     return matrix.holding(jnp.where(matrix.inside(), result.array, 0))

@@ -1,5 +1,6 @@
 """Matrix products that never gather an operand, as XLA's partitioner would on a 1-D mesh."""
 
+import dataclasses
 import functools
 import math
 
@@ -17,7 +18,7 @@ dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 def summa(left: Matrix, right: Matrix, block: int, kernels: Kernels) -> Matrix:
     """C = the sum over k of A(:, k) B(k, :), with both panels travelling to C."""
     left, right = left.cyclic(block), right.cyclic(block)
-    layout = Layout(left.layout.rows, right.layout.cols)
+    layout = dataclasses.replace(left.layout, cols=right.layout.cols)
     c = Tiled(Matrix(blank(layout.local_shape, left.stored, right.stored), layout, left.grid))
 
     def step(k: Index, beta: int) -> None:
@@ -29,6 +30,19 @@ def summa(left: Matrix, right: Matrix, block: int, kernels: Kernels) -> Matrix:
     sweep(left.layout.cols.tiles - 1, lambda k: step(k + 1, beta=1), c)
     result = c.matrix()
     return result.holding(jnp.where(result.inside(), c.array, 0))
+
+
+def gram(x: Matrix, kernels: Kernels) -> Matrix:
+    """X X^H on the upper triangle, and zeros in the tiles below, for a square X in tiles."""
+    zeros = jnp.where(lax.optimization_barrier((x.stored, False))[1], x.local, 0)
+    c = Tiled(x.holding(zeros))
+
+    def step(k: Index) -> None:
+        rows, cols, column = c.rows.all(), c.cols.all(), Tiled(x).column_panel(k)
+        kernels.herk(1, column[rows, :], c.for_my_columns(column)[cols, :].H, c[rows, cols])
+
+    sweep(x.layout.cols.tiles, step, c)
+    return c.matrix()
 
 
 def _rows_of(a: Matrix, axis: Line) -> Matrix:
@@ -50,7 +64,7 @@ def _outer(left: Matrix, right: Matrix, layout: Layout) -> Matrix:
     return Matrix(local, layout, left.grid)
 
 
-def _apply(a: Matrix, x: Matrix) -> Matrix:
+def apply(a: Matrix, x: Matrix) -> Matrix:
     """The replicated product of a matrix in blocks, which stays in place, and a replicated one."""
     rows, cols = a.lines()
     part = dot(a.local, _rows_of(x, cols).local)
@@ -65,9 +79,9 @@ def multiply(a: Matrix, b: Matrix, result: Layout, block: int, kernels: Kernels)
     if a.layout.replicated and b.layout.replicated:
         return _outer(a, b, result)
     if result.replicated and b.layout.replicated:
-        return _apply(a, b)
+        return apply(a, b)
     if result.replicated and a.layout.replicated:
-        return _apply(b.H, a.H).H
+        return apply(b.H, a.H).H
 
     def small(shape: tuple[int, int]) -> bool:
         return ranks * math.prod(shape) <= max(m * k, k * n, m * n)

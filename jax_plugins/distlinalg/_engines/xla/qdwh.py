@@ -1,10 +1,11 @@
-"""The unitary polar factor, by the QR-based dynamically weighted Halley iteration (QDWH).
+"""The unitary polar factor, by the dynamically weighted Halley iteration (QDWH).
 
-X <- X (a + b X^H X) (1 + c X^H X)^-1 takes every singular value in [l, 1] to 1 in about six steps.
-It is made of QR, Cholesky and products alone, so it runs on either distributed engine's routines.
+A step X <- (1 + c X X^H)^-1 (a + b X X^H) X moves every singular value in (0, 1] towards 1. By
+Cholesky it is backward stable for c up to about 100, which multiplies the small ones by 19. Larger
+weights would need a QR factorization that costs as much as five such steps and twice the memory.
+So that step is repeated until no singular value is small, and then three more converge.
 """
 
-import dataclasses
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -14,16 +15,14 @@ import numpy as np
 from jax import lax
 
 from ..._layout import Index, Matrix
-from . import householder, product
+from . import product
 from .tiled import pad_diagonal
 
 if TYPE_CHECKING:
-    from . import XlaEngine
+    from .engine import XlaEngine
 
-# The condition number of 1 + c X^H X, below which a Cholesky step is as accurate as a QR step.
-_CHOLESKY_LIMIT = 200
-_MOST_STEPS = 30
-_MOST_PASSES = 4
+_SMALL = 0.045  # the lower end of the singular values for which the best c is 100
+_NOISY_STEP = 2
 
 
 def schedule(low: float, eps: float) -> np.ndarray:
@@ -36,7 +35,7 @@ def schedule(low: float, eps: float) -> np.ndarray:
         b = (a - 1) ** 2 / 4
         weights.append((a, b, a + b - 1))
         low *= (a + b * low**2) / (1 + (a + b - 1) * low**2)
-    return np.array([*weights, (3, 1, 3)])
+    return np.array(weights)
 
 
 def _noise(like: Matrix, seed: Index) -> jax.Array:
@@ -49,78 +48,42 @@ def _noise(like: Matrix, seed: Index) -> jax.Array:
     return jnp.where(like.inside(), h.astype(real) / 2.0**31 - 1, 0)
 
 
-def _mixer(like: Matrix) -> Matrix:
-    """A fixed orthogonal matrix that looks random: Hartley's, with shuffled rows and columns."""
-    n, real = like.shape[0], jnp.finfo(like.stored.dtype).dtype
-    random = np.random.default_rng(0)
-    tables = [random.permutation(n).astype(np.uint32) for _ in range(2)]
-    signs = random.choice([-1, 1], n) / math.sqrt(n)
-    # Tied to `like`, so that XLA forms it again where it is needed, and does not keep it.
-    _, tables = lax.optimization_barrier((like.stored, tables))
-    rows, cols = like.lines()
-    i, j = rows.pick(tables[0])[:, None], cols.pick(tables[1])
-    turns: Index = 0
-    for shift in (16, 8, 0):  # i j mod n, within 32 bits
-        turns = (turns * 256 + i * (j >> shift & 255)) % n
-    cas = math.sqrt(2) * jnp.sin(2 * math.pi * (turns.astype(real) / n + 1 / 8))
-    entries = jnp.where(like.inside(), rows.pick(jnp.asarray(signs, real))[:, None] * cas, 0)
-    return like.holding(entries.astype(like.stored.dtype))
-
-
 def unitary_factor(matrix: Matrix, engine: "XlaEngine") -> tuple[Matrix, Index]:
     """For a square block-cyclic matrix with entries up to 1. Also returns whether it converged."""
-    n, layout, grid = matrix.shape[0], matrix.layout, matrix.grid
-    limits = jnp.finfo(matrix.stored.dtype)
+    n, grid, limits = matrix.shape[0], matrix.grid, jnp.finfo(matrix.stored.dtype)
     eps = float(limits.eps)
-    weights = schedule(eps / math.sqrt(n), eps)
-    qr_steps = int((weights[:, 2] > _CHOLESKY_LIMIT).sum())
+    weights = schedule(0.99 * _SMALL, eps)
     table = jnp.asarray(weights, limits.dtype)
+    most = len(table) + 2 * math.ceil(math.log(n * n / eps, weights[0, 0]))
 
     def squared_norm(x: jax.Array) -> jax.Array:
         return grid.sum((x * x.conj()).real.sum())
 
-    def times_adjoint(x: Matrix, y: Matrix) -> jax.Array:
-        return product.summa(x, y.H, layout.rows.block, engine.kernels).local
+    def factor(gram: Matrix, times: Any, plus: float) -> tuple[Matrix, jax.Array]:
+        shifted = times * gram.local + plus * gram.identity().local
+        return engine.potrf(pad_diagonal(gram.holding(shifted)))
 
-    def qr_step(step: Index, x: jax.Array) -> jax.Array:
-        # [sqrt(c) X; I] = [Q1; Q2] R. Each rank stacks its own parts, padding and all.
-        (a, b, c), height = table[step], layout.rows.local_size
-        rows = dataclasses.replace(layout.rows, size=height * grid.rows + n)
-        both = jnp.concatenate([jnp.sqrt(c) * x, matrix.holding(x).identity().local])
-        stack = Matrix(both, dataclasses.replace(layout, rows=rows), grid)
-        q = householder.form_q(*engine.geqrf(stack), n, engine.kernels).local
-        q1_q2 = times_adjoint(matrix.holding(q[:height]), matrix.holding(q[height:]))
-        return b / c * x + (a - b / c) / jnp.sqrt(c) * q1_q2
-
-    def cholesky_step(state: Any) -> Any:
-        step, x, _ = state
-        a, b, c = table[jnp.minimum(step, len(table) - 1)]
-        old = matrix.holding(x)
-        z = c * times_adjoint(old, old) + old.identity().local
-        u, _ = engine.potrf(pad_diagonal(matrix.holding(z)))
-        new = b / c * x + (a - b / c) * engine.potrs(u, old).to(layout).local
-        return step + 1, new, squared_norm(new - x)
-
-    def unsettled(state: Any) -> jax.Array:
-        # Convergence is cubic, so after a change this small the error is below eps.
-        step, _, change = state
-        return (step < len(table) - 1) | ((change > eps ** (2 / 3)) & (step < _MOST_STEPS))
-
-    def one_pass(state: Any) -> Any:
+    def step(state: Any) -> Any:
+        count, stage, x = state
         # Singular values that are zero stay so. Rounding-sized noise gives them a direction.
-        count, x, _ = state
-        x += jnp.where(count > 0, 4 * eps / math.sqrt(n), 0).astype(limits.dtype) * _noise(
-            matrix, count
+        noisy = (count % (most // 2) == _NOISY_STEP) & (stage == 0)
+        x += jnp.where(noisy, eps / math.sqrt(n), 0).astype(limits.dtype) * _noise(matrix, count)
+        old = matrix.holding(x)
+        gram = product.gram(old, engine.kernels)
+        # None is small if X X^H - small^2 is positive definite.
+        clear = lax.cond(
+            stage == 0, lambda: grid.max(factor(gram, 1, -(_SMALL**2))[1]) == 0, lambda: True
         )
-        x = lax.fori_loop(0, qr_steps, qr_step, x)
-        _, x, _ = lax.while_loop(unsettled, cholesky_step, (qr_steps, x, limits.dtype.type(0)))
-        return count + 1, x, n - squared_norm(x) < 0.5
+        held, clear = lax.optimization_barrier((gram.local, clear))
+        a, b, c = table[stage]
+        u, _ = factor(gram.holding(held), c, 1)
+        return (
+            count + 1,
+            stage + clear,
+            b / c * x + (a - b / c) * engine.potrs(u, old).to(old.layout).local,
+        )
 
-    # QR without pivoting makes the iteration unstable if leading columns are dependent and later
-    # ones are not. So this finds the factor of A Z, whose columns are in general position.
-    mixed = product.summa(matrix, _mixer(matrix), layout.rows.block, engine.kernels).local
-    norm = jnp.sqrt(squared_norm(mixed))
-    start = 0, mixed / jnp.where(norm > 0, norm, 1), False
-    _, x, unitary = lax.while_loop(lambda s: ~s[2] & (s[0] < _MOST_PASSES), one_pass, start)
-    result = matrix.holding(x)
-    return matrix.holding(times_adjoint(result, _mixer(result))), unitary
+    norm = jnp.sqrt(squared_norm(matrix.local))
+    start = 0, 0, matrix.local / jnp.where(norm > 0, norm, 1)
+    _, stage, x = lax.while_loop(lambda s: (s[0] < most) & (s[1] < len(table)), step, start)
+    return matrix.holding(x), stage == len(table)

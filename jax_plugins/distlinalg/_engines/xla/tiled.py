@@ -1,17 +1,20 @@
 """A block-cyclic matrix under update, and the ways its tiles reach other ranks."""
 
+import dataclasses
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
-from ..._layout import Index, Line, Matrix
-from ..kernels import Buffer
+from ..._layout import Index, Layout, Line, Matrix, redistribute
+from ..kernels import Buffer, Extent, View
 
 
 class Tiled(Buffer):
     def __init__(self, a: Matrix):
         super().__init__(a.local)
         self._origin = a
-        self.grid = a.grid
+        self.grid = a.grid.of(a.layout)
         self.rows, self.cols = a.lines()
 
     def matrix(self) -> Matrix:
@@ -43,21 +46,41 @@ class Tiled(Buffer):
         column = self.read((0, self.cols.offset(k)), (self.rows.local_size, self.cols.block))
         return self.grid.sum(self.rows.spread(column, self.cols.owns(k)))
 
+    def factor_column(
+        self, k: Index, routine: Callable[[View], jax.Array]
+    ) -> tuple[Buffer, jax.Array]:
+        """Has one rank factor tile column k, from the diagonal down, by a kernel for panels.
+
+        Gives every rank that column's adjoint at its full height, and the routine's scalars.
+        """
+        rows, grid = self.rows, self.grid
+        column = self.read((0, self.cols.offset(k)), (rows.local_size, self.cols.block))
+        panel = Buffer(grid.sum_down(rows.spread(column)).conj().T)
+        scalars = routine(panel[:, rows.undivided().onward(k).when(self.owns(k))])
+        panel.array, scalars = grid.broadcast((panel.array, scalars), self.owns(k))
+        return panel, scalars.conj()
+
     def set_column(self, k: Index, mine: jax.Array, start: Index) -> None:
         """Replaces my rows of tile column k, from global row `start` on."""
         corner = 0, self.cols.offset(k)
         replaced = self.cols.owns(k) & (self.rows.indices() >= start)[:, None]
         self.write(corner, jnp.where(replaced, mine, self.read(corner, mine.shape)))
 
-    def whole_rows(self, index: jax.Array) -> jax.Array:
-        """The rows with these global indices, in my columns."""
-        rows = jnp.take(self.array, self.rows.local(index), axis=0, mode="clip")
-        self.array, rows = jax.lax.optimization_barrier((self.array, rows))
-        return self.grid.broadcast_down(rows, (self.rows.owner(index) == self.rows.me)[:, None])
+    def whole_rows(self, *indices: jax.Array) -> list[jax.Array]:
+        """The rows with each of these lists of global indices, in my columns."""
+        rows = self.rows
+        found = [jnp.take(self.array, rows.local(i), axis=0, mode="clip") for i in indices]
+        self.array, found = jax.lax.optimization_barrier((self.array, found))
+        if rows.parts == 1:
+            return found
+        mine = ((rows.owner(i) == rows.me)[:, None] for i in indices)
+        return self.grid.sum_down([jnp.where(m, x, 0) for m, x in zip(mine, found, strict=True)])
 
     def set_row(self, k: Index, row: jax.Array) -> None:
         corner = self.rows.offset(k), 0
-        self.write(corner, jnp.where(self.rows.owns(k), row, self.read(corner, row.shape)))
+        if self.rows.parts > 1:
+            row = jnp.where(self.rows.owns(k), row, self.read(corner, row.shape))
+        self.write(corner, row)
 
     def for_my_rows(self, row_panel: Buffer) -> Buffer:
         """The tiles of a row panel whose numbers are those of my tile rows."""
@@ -74,9 +97,27 @@ class Tiled(Buffer):
         return Buffer(self.grid.broadcast_down(tiles, mine[:, None]))
 
 
-def from_row(panel: jax.Array, start: Index) -> jax.Array:
-    """A panel's rows from `start` on, moved to the top, above zeros that keep its shape static."""
-    return jnp.take(panel, jnp.arange(len(panel)) + start, axis=0, mode="fill", fill_value=0)
+class Flipped(Tiled):
+    """The same for a matrix that is stored as its adjoint, and stays so."""
+
+    def __init__(self, a: Matrix):
+        super().__init__(a.holding(a.stored))
+
+    def matrix(self) -> Matrix:
+        return dataclasses.replace(super().matrix(), adjoint=True)
+
+    def __getitem__(self, extents: tuple[Extent, Extent]) -> View:
+        return super().__getitem__(extents[::-1]).H
+
+    def read(self, corner: tuple[Index, Index], shape: tuple[int, ...]) -> jax.Array:
+        return super().read(corner[::-1], shape[::-1]).conj().T
+
+    def write(self, corner: tuple[Index, Index], block: jax.Array) -> None:
+        super().write(corner[::-1], block.conj().T)
+
+
+def as_stored(a: Matrix) -> Tiled:
+    return Flipped(a) if a.adjoint else Tiled(a)
 
 
 def _redeal(panel: jax.Array, axis: int, held: Line, wanted: Line) -> tuple[jax.Array, jax.Array]:
@@ -91,9 +132,23 @@ def _redeal(panel: jax.Array, axis: int, held: Line, wanted: Line) -> tuple[jax.
 
 def pad_diagonal(a: Matrix) -> Matrix:
     """Continues the diagonal with ones to the end of its last tile, so that all tiles are whole."""
-    tiled, axis = Tiled(a), a.layout.rows
+    tiled, axis = as_stored(a), a.layout.rows
     if axis.size % axis.block:
         last, i = axis.tiles - 1, jnp.arange(axis.block)
         padding = tiled.owns(last) & (i[:, None] == i) & (i >= axis.size % axis.block)
         tiled.write(tiled.corner(last), jnp.where(padding, 1, tiled.diagonal_tile(last)))
     return tiled.matrix()
+
+
+def hermitian(
+    a: Matrix, read: str, layout: Layout, then: Callable[[Matrix], Matrix] = lambda a: a
+) -> Matrix:
+    """The Hermitian matrix of a's "upper" or "lower" triangle, or the mean of "both".
+
+    `then` may shuffle it, once the triangle has been cut out.
+    """
+    if read != "both":
+        depth = a.offsets() if read == "upper" else -a.offsets()
+        a = a.holding(jnp.where(depth > 0, a.local, jnp.where(depth == 0, a.local / 2, 0)))
+    a = then(a)
+    return redistribute(layout, a, a.H, weight=0.5 if read == "both" else 1)

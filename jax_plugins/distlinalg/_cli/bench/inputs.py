@@ -1,0 +1,74 @@
+"""The benchmark's matrices, which are dense, have norm 1, and are built in their shards."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from ... import _api as dl
+
+_TALL_COLUMNS = 256
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["column", "phases"],
+    meta_fields=["shift", "sharding"],
+)
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """A positive-definite matrix that is circulant, but for random signs or phases.
+
+    That costs n^2 to build, and leaves its eigenvalues free to choose. A `shift` rotates the rows,
+    which keeps those as singular values and calls for pivoting.
+    """
+
+    column: jax.Array
+    phases: jax.Array
+    shift: int
+    sharding: NamedSharding
+
+    def build(self) -> jax.Array:
+        i = jnp.arange(len(self.column), dtype=jnp.int32)
+        row = (i[:, None] + self.shift) % len(i)
+        a = self.phases[row] * self.column[abs(row - i)] * self.phases.conj()
+        return jax.lax.with_sharding_constraint(a, self.sharding)
+
+
+def recipe(n: int, dtype: str, mesh: Mesh, condition: float, shift: int = 0) -> tuple[Recipe, Any]:
+    """For eigenvalues that are spread evenly on a logarithmic scale; and a right-hand side."""
+    random = np.random.default_rng(0)
+    spectrum = random.permutation(np.geomspace(1, 1 / condition, n // 2 + 1))
+    column = np.fft.irfft(spectrum, n) if n > 1 else spectrum
+    complex_ = np.dtype(dtype).kind == "c"
+    phases = np.exp(2j * np.pi * random.random(n)) if complex_ else random.choice([-1, 1], n)
+    b = phases * random.standard_normal(n)
+    placed = [dl.shard(v.astype(dtype), mesh, PartitionSpec()) for v in (column, phases, b)]
+    sharding = NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
+    return Recipe(placed[0], placed[1], shift, sharding), placed[2]
+
+
+def positive(n: int, dtype: str, mesh: Mesh, condition: float, shift: int = 0) -> tuple[Any, Any]:
+    a, b = recipe(n, dtype, mesh, condition, shift)
+    return jax.jit(Recipe.build, out_shardings=a.sharding)(a), b
+
+
+general = functools.partial(positive, shift=7)
+
+
+def tall(m: int, dtype: str, mesh: Mesh, condition: float) -> tuple[Any, Any]:
+    """Random rows times a general matrix of order up to 256."""
+    n = mesh.size * max(1, min(_TALL_COLUMNS, m // 16) // mesh.size)
+    in_rows = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+
+    @functools.partial(jax.jit, out_shardings=in_rows)
+    def build(mixer: Recipe) -> tuple[jax.Array, jax.Array]:
+        rows = jax.random.normal(jax.random.key(0), (m, n + 1), dtype) / math.sqrt(m)
+        return jnp.matmul(rows[:, :n], mixer.build(), precision="highest"), rows[:, n]
+
+    return build(recipe(n, dtype, mesh, condition, shift=7)[0])

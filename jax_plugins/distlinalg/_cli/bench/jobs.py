@@ -1,0 +1,151 @@
+"""The benchmark's jobs: the inputs, each contender's way to do it, and a check of the answer."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg
+import numpy as np
+
+from ... import _api as dl
+from . import checks, inputs
+
+type Function = Callable[..., Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Contenders take (a, b). `error` takes (answer, a, b), and gives a backward error."""
+
+    ours: Function | None
+    stock: Function
+    error: Function
+    flops: float | None = None  # times n^3, for a real matrix
+    make: Function = inputs.positive
+    cpu_order: int = 4096
+    gpu_order: int = 32768
+    condition: float = 1e3
+    dtype: str | None = None  # if it is not the user's to choose
+    jaxmg: tuple[str, int] | None = None  # its function, and how many of (a, b) that takes
+    scalapack: str | None = None
+    gpu_peers: tuple[tuple[str, Function], ...] = ()  # other ways in stock JAX
+
+
+def _of_a(f: Function, **keywords: Any) -> Function:
+    return lambda a, b: f(a, **keywords)
+
+
+def _first(f: Function) -> Function:
+    return lambda *arguments: f(*arguments)[0]
+
+
+def _built(f: Function) -> Function:
+    return lambda *arguments: f(*arguments[:-2], arguments[-2].build(), arguments[-1])
+
+
+def _stock_solve(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(a, lower=True), b)
+
+
+def _stock_logpdf(cov: jax.Array, x: jax.Array) -> jax.Array:
+    factor = jnp.linalg.cholesky(cov)
+    z = jax.scipy.linalg.solve_triangular(factor, x, lower=True)
+    energy = jnp.vdot(z, z).real + 2 * jnp.log(factor.diagonal().real).sum()
+    if jnp.iscomplexobj(x):
+        return -(energy + len(x) * np.log(np.pi))
+    return -(energy + len(x) * np.log(2 * np.pi)) / 2
+
+
+_solve = functools.partial(dl.solve, assume_a="pos")
+_SOLVE = Job(_solve, _stock_solve, checks.solution, flops=1 / 3, jaxmg=("potrs", 2))
+_SMALL: dict[str, Any] = {"make": inputs.general, "cpu_order": 1024, "gpu_order": 4096}
+_TALL: dict[str, Any] = {"make": inputs.tall, "cpu_order": 2**16, "gpu_order": 2**20}
+_by_polar = _of_a(jax.lax.linalg.svd, algorithm=jax.lax.linalg.SvdAlgorithm.POLAR)
+
+JOBS = {
+    "matmul": Job(None, lambda a, b: checks.dot(a, a), checks.square, flops=2, gpu_order=16384),
+    "solve": _SOLVE,
+    "solve-1e6": dataclasses.replace(_SOLVE, condition=1e6, dtype="float64"),
+    "solve-1e12": dataclasses.replace(_SOLVE, condition=1e12, dtype="float64"),
+    "solve-float32": dataclasses.replace(_SOLVE, dtype="float32"),
+    "cholesky": Job(_of_a(dl.cholesky), _of_a(jnp.linalg.cholesky), checks.lower_factor, 1 / 3),
+    "cho_factor": Job(
+        _first(_of_a(dl.cho_factor)),
+        _first(_of_a(jax.scipy.linalg.cho_factor)),
+        checks.upper_factor,
+        flops=1 / 3,
+        scalapack="potrf",
+    ),
+    "gaussian": Job(
+        jax.value_and_grad(lambda cov, x: dl.gaussian_logpdf(x, 0, cov)),
+        jax.value_and_grad(_stock_logpdf),
+        checks.gradient,
+        flops=1,
+        gpu_order=16384,
+    ),
+    "general": Job(
+        dl.solve, jnp.linalg.solve, checks.solution, 2 / 3, inputs.general, jaxmg=("lu_solve", 2)
+    ),
+    "lu_factor": Job(
+        _of_a(dl.lu_factor),
+        _of_a(jax.scipy.linalg.lu_factor),
+        checks.lu,
+        flops=2 / 3,
+        make=inputs.general,
+        gpu_order=16384,
+        scalapack="getrf",
+    ),
+    "qr": Job(
+        _of_a(dl.qr),
+        _of_a(jnp.linalg.qr),
+        checks.qr,
+        flops=8 / 3,
+        make=inputs.general,
+        gpu_order=8192,
+        jaxmg=("qr", 1),
+    ),
+    "qr-raw": Job(
+        _of_a(dl.qr, mode="raw"),
+        _of_a(jnp.linalg.qr, mode="raw"),
+        checks.reflectors,
+        flops=4 / 3,
+        make=inputs.general,
+        gpu_order=8192,
+        scalapack="geqrf",
+    ),
+    "qr-tall": Job(_of_a(dl.qr), _of_a(jnp.linalg.qr), checks.qr, jaxmg=("qr", 1), **_TALL),
+    "lstsq": Job(
+        _first(dl.lstsq),
+        _first(jnp.linalg.lstsq),
+        checks.least_squares,
+        jaxmg=("least_squares", 2),
+        **_TALL,
+    ),
+    "eigh": Job(
+        _of_a(dl.eigh),
+        _of_a(jnp.linalg.eigh),
+        checks.eigh,
+        cpu_order=2048,
+        gpu_order=8192,
+        jaxmg=("syevd", 1),
+        scalapack="syevd",
+    ),
+    "svd": Job(
+        _of_a(dl.svd),
+        _of_a(jnp.linalg.svd),
+        checks.svd,
+        jaxmg=("gesvd", 1),
+        gpu_peers=(("stock JAX, POLAR", _by_polar),),
+        **_SMALL,
+    ),
+    "polar": Job(
+        _of_a(dl.polar), _of_a(jax.scipy.linalg.polar), checks.polar, jaxmg=("polar", 1), **_SMALL
+    ),
+    # On GPUs its order comes from their memory. It runs only if it is named.
+    "capacity": Job(
+        _built(_solve), _built(_stock_solve), _built(checks.solution), 1 / 3, inputs.recipe
+    ),
+}

@@ -1,0 +1,206 @@
+"""Runs each job's contenders, and reports."""
+
+import argparse
+import dataclasses
+import functools
+import importlib.util
+import itertools
+import json
+import math
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from ... import __version__
+from ... import _api as dl
+from ..engines import obstacle
+from . import scalapack
+from .inputs import Recipe
+from .jobs import JOBS, Function, Job
+
+_LARGEST_JAXMG_TILE = 4096
+_CAPACITY = 0.75  # of the GPUs' memory
+
+
+@dataclasses.dataclass
+class Row:
+    job: str
+    n: int
+    contender: str
+    ours: bool
+    dtype: str = "float64"
+    condition: float = 1e3
+    seconds: float | None = None  # the median
+    tflops: float | None = None
+    error: float | None = None  # the largest backward error, in units of eps
+    shards: float | None = None  # XLA's buffers on one device, arguments and results included
+    peak_shards: float | None = None  # for `capacity`: the allocator's peak, workspaces included
+    compile_seconds: float | None = None
+    failure: str | None = None
+
+
+type Runs = Iterable[tuple[float, Any]]  # seconds, and the answer
+
+
+def _compiled_runs(function: Function, options: Any, row: Row, inputs: Any, count: int) -> Runs:
+    start = time.perf_counter()
+    with dl.options(**options):
+        program = jax.jit(function).lower(*inputs).compile()
+    row.compile_seconds = time.perf_counter() - start
+    a, b = inputs
+    built = isinstance(a, Recipe)
+    shard = (row.n**2 if built else a.size) * b.dtype.itemsize / a.sharding.num_devices
+    memory: Any = program.memory_analysis()
+    total = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
+    row.shards = total / shard
+    for _ in range(count):
+        start = time.perf_counter()
+        answer = jax.block_until_ready(program(*inputs))
+        seconds = time.perf_counter() - start
+        if built and (stats := jax.local_devices()[0].memory_stats()) and not row.peak_shards:
+            row.peak_shards = stats["peak_bytes_in_use"] / shard
+        yield seconds, answer
+        del answer
+
+
+def _jaxmg(name: str, operands: int, tile: int, mesh: Mesh, *inputs: jax.Array) -> Any:
+    function = getattr(importlib.import_module("jaxmg"), name)
+    return function(*inputs[:operands], tile, mesh, PartitionSpec(*mesh.axis_names), donate=False)
+
+
+def _contenders(
+    job: Job, inputs: Any, mesh: Mesh, arguments: argparse.Namespace
+) -> Iterator[tuple[str, bool, Callable[[Row], Runs]]]:
+    """Each one's name, whether it is ours, and how to run it."""
+    count = 1 + arguments.repeats
+
+    def compiled(function: Any, **options: Any) -> Callable[[Row], Runs]:
+        return lambda row: _compiled_runs(function, options, row, inputs, count)
+
+    def by_scalapack(routine: str, block: int) -> Callable[[Row], Runs]:
+        return lambda row: scalapack.runs(routine, inputs[0], block, count)
+
+    engines = arguments.engine or [e for e in ("auto", "xla", "cusolvermp") if not obstacle(e)]
+    choices = engines, arguments.block_size or ["auto"], arguments.precision or ["auto"]
+    for engine, block, precision in itertools.product(*choices) if job.ours else ():
+        name = engine + f", block {block}" * (block != "auto") + ", native" * (precision != "auto")
+        yield name, True, compiled(job.ours, engine=engine, block_size=block, precision=precision)
+    if arguments.no_peers:
+        return
+    yield "stock JAX", False, compiled(job.stock, intercept="off")
+    for name, function in job.gpu_peers if jax.default_backend() == "gpu" else ():
+        yield name, False, compiled(function, intercept="off")
+    if job.jaxmg and not obstacle("cusolvermp") and importlib.util.find_spec("jaxmg"):
+        largest = max(1, min(inputs[0].shape) // max(mesh.axis_sizes))
+        top = min(_LARGEST_JAXMG_TILE, largest)
+        for tile in sorted({max(1, top // part) for part in (1, 2, 4)}):
+            function = functools.partial(_jaxmg, *job.jaxmg, tile, mesh)
+            yield f"JAXMg, tile {tile}", False, compiled(function)
+    if job.scalapack and inputs[1].dtype.kind == "f" and scalapack.library():
+        for block in scalapack.BLOCK_SIZES:
+            yield f"ScaLAPACK, block {block}", False, by_scalapack(job.scalapack, block)
+
+
+def _measure(row: Row, job: Job, runs: Runs, inputs: Any) -> None:
+    """The first run only warms up, but its answer must be right too."""
+    dtype, check, times, errors = inputs[1].dtype, jax.jit(job.error), [], []
+    for seconds, answer in runs:
+        times.append(seconds)
+        with dl.options(intercept="off"):
+            errors.append(float(check(answer, *inputs)) / float(np.finfo(dtype).eps))
+        del answer
+    worst = float(np.max(errors))
+    if not worst <= max(min(getattr(inputs[0], "shape", [row.n])), 30):
+        raise ArithmeticError(f"wrong answer: its backward error is {worst:.3g} eps")
+    row.error, row.seconds = worst, statistics.median(times[1:])
+    if job.flops:
+        row.tflops = job.flops * (4 if dtype.kind == "c" else 1) * row.n**3 / row.seconds / 1e12
+
+
+def _order(name: str, dtype: str, mesh: Mesh) -> int:
+    if jax.default_backend() != "gpu":
+        return JOBS[name].cpu_order
+    if name != "capacity":
+        return JOBS[name].gpu_order
+    memory = sum(device.device_memory_bytes_limit for device in mesh.devices.flat)
+    return math.ceil(math.sqrt(_CAPACITY * memory / np.dtype(dtype).itemsize))
+
+
+def _table(rows: list[Row]) -> str:
+    lines = [
+        (
+            "job",
+            "n",
+            "contender",
+            "seconds",
+            "vs peers",
+            "TFLOP/s",
+            "error/eps",
+            "shards",
+            "compile s",
+        )
+    ]
+    for row in rows:
+        peers = [r.seconds for r in rows if r.job == row.job and not r.ours and r.seconds]
+        ratio = min(peers) / row.seconds if peers and row.seconds else None
+        shards = row.peak_shards or row.shards
+        figures = row.seconds, ratio, row.tflops, row.error, shards, row.compile_seconds
+        cells = ["-" if x is None else f"{x:.3g}" for x in figures]
+        lines.append((row.job, str(row.n), row.contender, *cells))  # type: ignore[arg-type]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    text = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+    return "\n".join(text + [f"{r.job}, {r.contender}: {r.failure}" for r in rows if r.failure])
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if unknown := set(arguments.jobs) - set(JOBS):
+        sys.exit(f"Unknown job {', '.join(sorted(unknown))}. Valid: {', '.join(JOBS)}.")
+    if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
+        sys.exit(f"Cannot write {arguments.json}: name a file in a folder that exists.")
+    if "capacity" in arguments.jobs and "XLA_CLIENT_MEM_FRACTION" not in os.environ:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")
+    jax.config.update("jax_enable_x64", True)
+    mesh, speaker = dl.make_mesh(), jax.process_index() == 0
+    setting = {
+        "plugin": __version__,
+        "jax": jax.__version__,
+        "device": jax.devices()[0].device_kind,
+        "devices": mesh.size,
+        "processes": jax.process_count(),
+        "dtype": arguments.dtype,
+    }
+
+    rows = []
+    for name in arguments.jobs or [name for name in JOBS if name != "capacity"]:
+        job = JOBS[name]
+        dtype, condition = job.dtype or arguments.dtype, arguments.condition or job.condition
+        n = arguments.order or _order(name, dtype, mesh)
+        n += -n % mesh.size  # JAX shards an argument evenly
+        inputs = job.make(n, dtype, mesh, condition)
+        for contender, ours, runs in _contenders(job, inputs, mesh, arguments):
+            if speaker:
+                print(f"{name}, n={n}: {contender} ...", file=sys.stderr, flush=True)
+            rows.append(Row(name, n, contender, ours, dtype, condition))
+            try:
+                _measure(rows[-1], job, runs(rows[-1]), inputs)
+            except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
+                rows[-1].failure = str(error).strip().partition("\n")[0]
+            if speaker:
+                outcome = rows[-1].failure or f"{rows[-1].seconds:.3g} s"
+                print(f"  {outcome}", file=sys.stderr, flush=True)
+        del inputs
+
+    if speaker:
+        print(", ".join(f"{key}: {value}" for key, value in setting.items()))
+        print(_table(rows))
+        if arguments.json:
+            results = setting | {"results": list(map(dataclasses.asdict, rows))}
+            arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+    return int(any(row.ours and row.failure for row in rows))

@@ -1,0 +1,25 @@
+"""What the diagonal of a factor tells."""
+
+import jax
+import jax.numpy as jnp
+
+
+def first_bad(good: jax.Array, info: jax.Array | int = 0) -> jax.Array:
+    """LAPACK's info: the position from 1 of the first False, or `info` if that is earlier, or 0."""
+    n = good.shape[-1]
+    first = jnp.where(good, n + 1, jnp.arange(1, n + 1, dtype=jnp.int32)).min(-1, initial=n + 1)
+    return jnp.where((first > n) | ((info > 0) & (info < first)), info, first)
+
+
+def of_lu(diagonal: jax.Array, pivots: jax.Array) -> dict[str, jax.Array]:
+    """A singular matrix still has a determinant. One that is not finite has NaN."""
+    info = first_bad(jnp.isfinite(diagonal) & (diagonal != 0))
+    one = jnp.where(jnp.isfinite(diagonal).all(-1), 1, jnp.nan).astype(diagonal.real.dtype)
+    swaps = (pivots != jnp.arange(pivots.shape[-1])).sum(-1)
+    return {
+        "diagonal": diagonal,
+        "info": info,
+        "failed": info,
+        "sign": jnp.sign(diagonal).prod(-1) * jnp.where(swaps % 2, -one, one),
+        "logdet": jnp.log(abs(diagonal)).sum(-1) * one,
+    }

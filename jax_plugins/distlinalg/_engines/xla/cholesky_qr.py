@@ -1,0 +1,71 @@
+"""QR of a tall matrix by products alone: A^H A = R^H R, and Q = A R^-1.
+
+One such pass loses orthogonality as the square of the condition number, so passes are repeated
+until the last begins from nearly orthonormal columns. Where A^H A is too ill-conditioned to factor,
+its diagonal is shifted (Fukaya, Kannan, Nakatsukasa, Yamamoto and Yanagisawa).
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..._layout import Matrix
+from .product import dot
+
+_MOST_PASSES = 4
+# A pass may magnify the rounding of a column this much, or n times if that is more.
+_MOST_GROWTH = 128
+
+
+class _Pass(NamedTuple):
+    r: jax.Array
+    inverse: jax.Array
+    sound: jax.Array  # whether (Q R^-1) R is Q to within rounding
+    last: jax.Array  # whether Q R^-1 is orthonormal
+
+
+def _small_part(gram: jax.Array) -> _Pass:
+    n, limits = len(gram), jnp.finfo(gram.dtype)
+    squares, identity = gram.diagonal().real, jnp.eye(n, dtype=gram.dtype)
+    norms = jnp.sqrt(squares)
+    unit = gram / norms / norms[:, None]
+    shift = 8 * n**0.5 * limits.eps * jnp.linalg.norm(unit)
+    plain, shifted = jnp.linalg.cholesky(jnp.stack([unit, unit + shift * identity]), upper=True)
+    usable = (plain.diagonal().real ** 2 > shift).all()
+    r = jnp.where(usable, plain, shifted)
+    inverse = lax.linalg.triangular_solve(r, identity)
+    # A product with the inverse is not backward stable as a solve is, but its error is known.
+    growth = dot((abs(inverse) ** 2).sum(0), abs(r) ** 2).max()
+    in_range = (squares > limits.tiny / limits.eps**2).all()
+    return _Pass(
+        r * norms,
+        inverse / norms[:, None],
+        in_range & (growth <= max(_MOST_GROWTH, n) ** 2),
+        usable & (jnp.linalg.norm(unit - identity) <= 0.5),
+    )
+
+
+def factor(a: Matrix) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """A = (Q S) R for a matrix in blocks of whole rows, as my rows of Q, S and R.
+
+    Also returns whether that holds to the accuracy of Householder's method.
+    """
+
+    def examine(q: jax.Array) -> _Pass:
+        return a.grid.once(_small_part, a.grid.sum(dot(q.conj().T, q)))
+
+    def advance(state: Any) -> Any:
+        count, q, r, done = state
+        q = dot(q, done.inverse)
+        now = examine(q)
+        return count + 1, q, dot(now.r, r), now._replace(sound=now.sound & done.sound)
+
+    first = examine(a.local)
+    _, q, r, final = lax.while_loop(
+        lambda s: (s[0] < _MOST_PASSES) & s[3].sound & ~s[3].last,
+        advance,
+        advance((1, a.local, first.r, first)),
+    )
+    return q, final.inverse, jnp.triu(r), final.sound & final.last

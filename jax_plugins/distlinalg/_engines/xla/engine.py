@@ -1,0 +1,324 @@
+"""The engine's operations, put together from the algorithms beside this file."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..._layout import Axis, Index, Layout, Matrix, redistribute
+from ..._plan import TRIDIAGONAL_BLOCK, Plan
+from .. import diagonals, scaling
+from ..kernels import Kernels, NativeKernels
+from . import (
+    cholesky,
+    cholesky_qr,
+    divide,
+    householder,
+    lu,
+    product,
+    refinement,
+    rough,
+    singular,
+    triangular,
+    tridiagonal,
+)
+from .tiled import hermitian, pad_diagonal
+
+type Names = tuple[str, ...]
+
+_LARGEST_LEAF = 256
+# TSQR stacks a grid row's triangles. Up to this order, their size is of no concern.
+_SMALL_TRIANGLE = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class XlaEngine:
+    """Works on one problem, inside shard_map. `Engine` describes the operations."""
+
+    plan: Plan
+    kernels: Kernels
+
+    # The routines that a vendor's library may replace. They take block-cyclic matrices.
+
+    def potrf(self, a: Matrix) -> tuple[Matrix, jax.Array]:
+        """The upper factor, and this rank's info."""
+        return cholesky.factor(a, self.kernels)
+
+    def potrs(self, u: Matrix, b: Matrix) -> Matrix:
+        return self._trsm(u, b, lower=False, adjoints=(True, False))
+
+    def getrf(self, a: Matrix) -> tuple[Matrix, jax.Array]:
+        return lu.factor(a, self.kernels)
+
+    def geqrf(self, a: Matrix) -> tuple[Matrix, jax.Array]:
+        return householder.factor(a, self.kernels)
+
+    def heevx(self, a: Matrix, lo: int, hi: int, vectors: bool) -> tuple[jax.Array, Matrix | None]:
+        """Eigenpairs lo to hi - 1 of a whole Hermitian matrix with entries up to 1."""
+        grid, block, n = a.grid, self.plan.block, a.shape[0]
+        if self.plan.shortcut:
+            w, v = jnp.linalg.eigh(a.replicated().local, symmetrize_input=False)
+            whole = Matrix(v[:, lo:hi], Layout.blocks((n, hi - lo), (1, 1)), grid)
+            return w[lo:hi], whole.cyclic(block) if vectors else None
+        fine = a.cyclic(min(block, TRIDIAGONAL_BLOCK))
+        reflectors, tau, *band = tridiagonal.reduce(fine, self.kernels)
+        solve = functools.partial(divide.solve, largest_leaf=max(2, min(block, _LARGEST_LEAF)))
+        if not vectors:
+            return grid.once(lambda *band: solve(*band).values, *band)[lo:hi], None
+        spectrum = grid.once(solve, *band)
+        columns = Layout.blocks((n, hi - lo), (1, grid.size))
+        mine = divide.vectors(spectrum, lo + columns.lines(grid.rank())[1].indices())
+        x = Matrix(mine, columns, grid).cyclic(block)
+        x = x.holding(x.local.astype(a.stored.dtype))
+        x = householder.apply(reflectors.cyclic(block), tau, x, self.kernels, shift=1)
+        return spectrum.values[lo:hi], x
+
+    # The operations.
+
+    def cholesky(self, a: Matrix, b: Matrix | None = None, *, read: str, wants: Names) -> list[Any]:
+        def directly(a: Matrix) -> list[Any]:
+            c = self._square(a, a.H) if read == "both" else self.tiles(a)
+            broken = ~jnp.isfinite(c.stored).all()
+            if "failed" in wants:  # Looked at first, so that the factorization can work in place.
+                held, broken = lax.optimization_barrier((c.stored, broken))
+                c = c.holding(held)
+            u, info, diagonal = self._factor(c.H if read == "lower" else c)
+            results: dict[str, Any] = {"logdet": 2 * jnp.log(diagonal).sum(), "info": info}
+            if "failed" in wants:
+                results["failed"] = a.grid.max(jnp.maximum(info, broken))
+            if b is not None:
+                results["solution"] = self.restore_rows(self.potrs(u, self._shuffle_rows(b)))
+            if "inverse" in wants:
+                # In place, so after every other use of the factor.
+                others = [r.stored if isinstance(r, Matrix) else r for r in results.values()]
+                u = u.holding(lax.optimization_barrier((u.local, others))[0])
+                layout = u.layout if self.plan.shuffled else a.layout
+                inverse = hermitian(cholesky.invert(u, self.kernels), "upper", layout)
+                results["inverse"] = self.blocks(inverse)
+            for name in {*wants} & {"upper", "lower"}:
+                results[name] = self.blocks(u if name == "upper" else u.H)
+            return [results[name] for name in wants]
+
+        return self._refined(a, b, wants, directly, hermitian=True)
+
+    def lu(self, a: Matrix, b: Matrix | None = None, *, wants: Names) -> list[Any]:
+        def directly(a: Matrix) -> list[Any]:
+            tiles = self.tiles(a)
+            clean, finite = scaling.finite(tiles.local, a.grid.max)
+            factors, pivots = self.getrf(tiles.holding(clean))
+            order = lax.linalg.lu_pivots_to_permutation(pivots, tiles.shape[0])
+            results: dict[str, Any] = {"pivots": pivots, "order": order}
+            results |= diagonals.of_lu(jnp.where(finite, factors.diagonal(), jnp.nan), pivots)
+
+            def solve(permuted: Matrix) -> Matrix:
+                y = self._trsm(padded, permuted, lower=True, adjoints=(False,), unit=True)
+                return self._trsm(padded, y, lower=False, adjoints=(False,))
+
+            inverses = {*wants} & {"inverse", "coinverse"}
+            if b is not None or inverses:
+                padded = pad_diagonal(factors)
+            if b is not None:
+                x = solve(self._permute(self._shuffle_rows(b), order))
+                results["solution"] = self.restore_rows(x)
+            if inverses:
+                rows, cols = tiles.lines()
+                ones = tiles.inside() & (rows.pick(order)[:, None] == cols.indices())
+                x = solve(tiles.holding(ones.astype(clean.dtype)))
+                results |= {name: self.blocks(x if name == "inverse" else x.H) for name in inverses}
+            if "lu" in wants:
+                results["lu"] = self.blocks(factors)
+            return [results[name] for name in wants]
+
+        return self._refined(a, b, wants, directly, hermitian=False)
+
+    def qr(self, a: Matrix, *, wants: Names, size: int) -> list[Any]:
+        if "raw" not in wants and size == a.shape[1] and self.skinny(a):
+            own, mixer, r, scale = self.tall_qr(a)
+            results: dict[str, Any] = {"q": product.by_small(own, mixer * (1 + 0 * scale))}
+        else:
+            tiles = self.tiles(a)
+            scaled, scale = scaling.normalized(tiles.local, a.grid.max)
+            reflectors, tau = self.geqrf(tiles.holding(scaled))
+            r, one = householder.extract_r(reflectors, size), 1 + 0 * scale
+            raw = reflectors.local.conj() * jnp.where(tiles.offsets() >= 0, scale, one)
+            results = {"raw": tiles.holding(raw).H, "tau": tau * one}
+            if "q" in wants:
+                q = householder.form_q(reflectors, tau, size, self.kernels)
+                results["q"] = self.blocks(q.holding(q.local * one))
+        results["r"] = self.blocks(r.holding(r.local * scale))
+        return [results[name] for name in wants]
+
+    def eigh(
+        self, a: Matrix, b: Matrix | None = None, *, read: str, subset: Any, vectors: bool
+    ) -> list[Any]:
+        layout, info = a.grid.cyclic(a.shape, self.plan.block), jnp.int32(0)
+        if dealing := self.plan.dealing:
+            c = hermitian(a, read, dealing.tiles, dealing.enter)
+        else:
+            c = hermitian(a, read, layout)
+        if b is not None:
+            # With B = U^H U, the eigenvectors are U^-1 times those of U^-H A U^-1.
+            terms = {"upper": [b], "lower": [b.H], "both": [b, b.H]}[read]
+            u, info, _ = self._factor(self._square(*terms))
+            c = self._trsm(u, c, lower=False, adjoints=(True,))
+            c = hermitian(self._trsm(u, c.H, lower=False, adjoints=(True,)), "both", layout)
+        scaled, scale = scaling.normalized(c.local, c.grid.max)
+        values, x = self.heevx(c.holding(scaled), subset[0], subset[1], vectors)
+        if b is not None and x is not None:
+            x = self._trsm(u, x, lower=False, adjoints=(False,))
+        return [values * scale, info] + ([] if x is None else [self.restore_rows(x)])
+
+    def svd(self, a: Matrix, *, wants: Names, size: int) -> list[Any]:
+        results = singular.decompose(self, a, wants, size)
+        return [results[name] for name in wants]
+
+    def substitute(
+        self, t: Matrix, b: Matrix, *, lower: bool, adjoints: tuple[bool, ...], unit: bool
+    ) -> list[Matrix]:
+        n, (p, q) = t.shape[0], t.layout.table.shape
+        if self.plan.narrow(b.shape) and n % math.lcm(p, q) == 0:
+            # Moving t would cost more than the solve. Its blocks are cut into squares, and stay.
+            side = n // math.lcm(p, q)
+            rows, cols = (Axis(n, side, parts, hand=n // side // parts) for parts in (p, q))
+            t = Matrix(t.stored, Layout(rows, cols), t.grid)
+        elif adjoints == (not lower, lower) and not unit:
+            return [self.potrs(pad_diagonal(self._square(t.H if lower else t)), b)]
+        else:
+            t = pad_diagonal(self._square(t))
+        return [self._trsm(t, b, lower=lower, adjoints=adjoints, unit=unit)]
+
+    def permute(self, a: Matrix, order: Matrix) -> list[Matrix]:
+        return [self._permute(a, order.local[:, 0])]
+
+    def multiply(self, a: Matrix, b: Matrix, *, adjoints: tuple[bool, bool]) -> list[Matrix]:
+        a, b = (x.H if adjoint else x for x, adjoint in zip((a, b), adjoints, strict=True))
+        result = self.plan.layout((a.shape[0], b.shape[1]))
+        return [product.multiply(a, b, result, self.plan.block, self.kernels)]
+
+    def adjoint(self, a: Matrix) -> list[Matrix]:
+        # From blocks straight to blocks, a few ranks would have the only messages for each other.
+        direct = self.plan.layout(a.H.shape) == a.layout.T
+        return [a.H if direct else a.H.cyclic(self.plan.block)]
+
+    def window(self, a: Matrix, *, corner: tuple[int, int], shape: tuple[int, int]) -> list[Matrix]:
+        # Cut while in tiles: a small window may leave replicated, which must not gather all of a.
+        block = self.plan.block
+        return [redistribute(a.grid.cyclic(shape, block), a.cyclic(block), corner=corner)]
+
+    # Their shared steps.
+
+    def tiles(self, a: Matrix) -> Matrix:
+        """The operation's main operand in square tiles. It is shuffled if the plan says so."""
+        if self.plan.dealing:
+            return self.plan.dealing.enter(a)
+        return a.cyclic(min(self.plan.block, *a.shape))
+
+    def blocks(self, a: Matrix) -> Matrix:
+        """A result like that operand on its way back, which `Distributed` completes if need be."""
+        dealing = self.plan.dealing
+        if dealing and (self.plan.shuffled or (a.layout == dealing.tiles and not a.adjoint)):
+            return dealing.leave(a)
+        return a
+
+    def _shuffle_rows(self, b: Matrix) -> Matrix:
+        return self.plan.dealing.shuffle_rows(b) if self.plan.dealing else b
+
+    def restore_rows(self, x: Matrix) -> Matrix:
+        return self.plan.dealing.restore_rows(x) if self.plan.dealing else x
+
+    def _square(self, *terms: Matrix) -> Matrix:
+        layout = self.plan.grid.cyclic(terms[0].shape, self.plan.block)
+        return redistribute(layout, *terms, weight=1 / len(terms))
+
+    def _factor(self, a: Matrix) -> tuple[Matrix, jax.Array, jax.Array]:
+        """The Cholesky factor, one info for all ranks, and the factor's diagonal."""
+        u, mine = self.potrf(pad_diagonal(a))
+        diagonal = (u.H if u.adjoint else u).diagonal().real
+        past = len(diagonal) + 1
+        # Libraries let NaN and Inf through, but the diagonal shows them.
+        first = diagonals.first_bad(jnp.isfinite(diagonal) & (diagonal > 0), mine)
+        return u, a.grid.min(jnp.where(first > 0, first, past).clip(max=past)) % past, diagonal
+
+    def _refined(
+        self,
+        a: Matrix,
+        b: Matrix | None,
+        wants: Names,
+        directly: Callable[[Matrix], list[Any]],
+        *,
+        hermitian: bool,
+    ) -> list[Any]:
+        """Tries refinement first, if the plan says so. Then it wants only a solution and info."""
+        if not self.plan.passes:
+            return directly(a)
+        exact = self.kernels
+        assert b is not None and isinstance(exact, NativeKernels)
+
+        def precondition(rounded: Matrix, passes: Index) -> rough.Preconditioner:
+            tiles, fast = (
+                pad_diagonal(self.tiles(rounded)),
+                dataclasses.replace(exact, passes=passes),
+            )
+            solve, info = (
+                rough.by_cholesky(tiles, fast) if hermitian else rough.by_lu(tiles, fast, exact)
+            )
+            return lambda r: self.restore_rows(solve(self._shuffle_rows(r))), info
+
+        x, solved = refinement.solve(
+            a, b, precondition, hermitian=hermitian, passes=self.plan.passes
+        )
+
+        def fall_back() -> list[Any]:
+            # An explicit copy. XLA would make its own ahead of the branch, needed or not.
+            results = directly(a.holding(jnp.where(solved, 0, a.local)))
+            return [r.to(b.layout).local if isinstance(r, Matrix) else r for r in results]
+
+        results = lax.cond(
+            solved,
+            lambda: [x if name == "solution" else jnp.int32(0) for name in wants],
+            fall_back,
+        )
+        return [b.holding(r) if r.ndim else r for r in results]
+
+    def skinny(self, a: Matrix) -> bool:
+        """Whether it comes in blocks of whole rows, each no smaller than a stack of triangles."""
+        (m, n), grid = a.shape, a.grid
+        stack = 1 if n <= _SMALL_TRIANGLE else max(grid.rows, grid.cols)
+        in_rows = a.layout.rows == Axis.contiguous(m, grid.size)
+        return in_rows and m >= max(4, grid.size * stack) * n
+
+    def tall_qr(self, a: Matrix) -> tuple[Matrix, jax.Array, Matrix, jax.Array]:
+        """A skinny A = (Q S) R times a scale, which is NaN if A is not finite. S is n x n."""
+
+        def by_reflectors() -> tuple[jax.Array, ...]:
+            scaled, scale = scaling.normalized(a.local, a.grid.max)
+            return *householder.tall_skinny(a.holding(scaled)), scale
+
+        if self.plan.by_products:
+            *factors, sound = cholesky_qr.factor(a)
+            one = jnp.finfo(a.stored.dtype).dtype.type(1)
+            q, s, r, scale = lax.cond(sound, lambda: (*factors, one), by_reflectors)
+        else:
+            q, s, r, scale = by_reflectors()
+        return a.holding(q), s, Matrix(r, Layout.blocks(r.shape, (1, 1)), a.grid), scale
+
+    def _permute(self, a: Matrix, order: jax.Array) -> Matrix:
+        if a.layout.replicated:
+            return a.holding(a.local[order])
+        return lu.permute(a.cyclic(self.plan.block), order)
+
+    def _trsm(
+        self, t: Matrix, b: Matrix, *, lower: bool, adjoints: tuple[bool, ...], unit: bool = False
+    ) -> Matrix:
+        if self.plan.narrow(b.shape):
+            solve, b = triangular.solve_narrow, b.replicated()
+        else:
+            solve, b = triangular.solve_wide, b.cyclic(self.plan.block)
+        for adjoint in adjoints:
+            b = solve(t, b, self.kernels, lower=lower, adjoint=adjoint, unit=unit)
+        return b

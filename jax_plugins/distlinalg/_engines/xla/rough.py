@@ -1,0 +1,104 @@
+"""Single-precision factorizations on tensor cores, which serve only to precondition a solve."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..._layout import Index, Matrix
+from ..kernels import Buffer, Kernels, View, sweep
+from . import cholesky, lu, triangular
+from .product import dot
+from .tiled import Tiled
+
+# Solves for a few replicated columns. With it comes the row at which the factorization broke down.
+type Preconditioner = tuple[Callable[[Matrix], Matrix], jax.Array]
+
+_SMALLEST_HALF = 64
+# Up to this condition number, a tile's inverse is as good as a solve with it.
+_TAME = 3
+_FEW_COLUMNS = 4
+
+
+def _inverse(u: jax.Array) -> jax.Array:
+    """Of upper triangles. Both halves go as one batch, so there are log n steps and not n."""
+    n = u.shape[-1]
+    if n % 2 or n < 2 * _SMALLEST_HALF:
+        return lax.linalg.triangular_solve(u, jnp.broadcast_to(jnp.eye(n, dtype=u.dtype), u.shape))
+    h = n // 2
+    first, second = _inverse(jnp.stack([u[..., :h, :h], u[..., h:, h:]]))
+    corner = -dot(dot(first, u[..., :h, h:]), second)
+    return jnp.block([[first, corner], [jnp.zeros_like(corner), second]])
+
+
+def _times(a: jax.Array, x: jax.Array, *, adjoint: bool) -> jax.Array:
+    """op(a) x. XLA fuses a slice into a sum, but copies it for a product."""
+    if x.shape[1] > _FEW_COLUMNS:
+        return dot(a.conj().T if adjoint else a, x)
+    sums = [(a.conj() * v[:, None]).sum(0) if adjoint else (a * v).sum(1) for v in x.T]
+    return jnp.stack(sums, axis=1)
+
+
+def _solve(u: Matrix, rhs: Matrix) -> Matrix:
+    """(U^H U)^-1 B, where U's diagonal tiles are inverted. No step waits for the host."""
+    (rows, cols), grid, (n, width) = u.lines(), u.grid, rhs.shape
+    block = rows.block
+    x = Buffer(jnp.pad(rhs.local, ((0, rows.tiles * block - n), (0, 0))))
+    mine = Buffer(jnp.zeros((cols.local_size, width), x.array.dtype))
+
+    def tile(of: Buffer, start: Index) -> jax.Array:
+        return lax.dynamic_slice_in_dim(of.array, start, block)
+
+    def row(k: Index) -> jax.Array:
+        return lax.dynamic_slice_in_dim(u.stored, rows.offset(k), block)
+
+    def solve_tile(k: Index, known: jax.Array, *, adjoint: bool) -> jax.Array:
+        inverse = lax.dynamic_slice_in_dim(row(k), cols.offset(k), block, axis=1)
+        x_k = _times(inverse, tile(x, k * block) - known, adjoint=adjoint)
+        x_k = grid.broadcast(x_k, rows.owns(k) & cols.owns(k))
+        x.array = lax.dynamic_update_slice_in_dim(x.array, x_k, k * block, 0)
+        return x_k
+
+    def forward(k: Index) -> None:
+        # `mine` is my tiles' part of U^H X. What falls before tile k + 1 is never read again.
+        x_k = solve_tile(k, grid.broadcast(tile(mine, cols.offset(k)), cols.owns(k)), adjoint=True)
+        mine.array += _times(row(k), jnp.where(rows.owns(k), x_k, 0), adjoint=True)
+
+    def backward(k: Index) -> None:
+        solved = jnp.where(cols.indices()[:, None] >= (k + 1) * block, cols.pick(x.array), 0)
+        known = grid.broadcast(_times(row(k), solved, adjoint=False), rows.owns(k))
+        solve_tile(k, known, adjoint=False)
+
+    sweep(rows.tiles, forward, x, mine)
+    sweep(rows.tiles, backward, x, reverse=True)
+    return rhs.holding(x.array[:n])
+
+
+def by_cholesky(matrix: Matrix, kernels: Kernels) -> Preconditioner:
+    def divide(a: Tiled, k: Index, diagonal: View) -> None:
+        u_kk = jnp.triu(a.diagonal_tile(k) if diagonal.buffer is a else diagonal.buffer.array)
+        inverse = Buffer(_inverse(u_kk))
+        tame = jnp.linalg.norm(u_kk) * jnp.linalg.norm(inverse.array) <= _TAME * len(u_kk)
+        here, by_product, by_solve = a.rows.at(k), *(a.cols.after(k).when(c) for c in (tame, ~tame))
+        old = Buffer(a.read((a.rows.offset(k), 0), (a.rows.block, a.cols.local_size)))
+        kernels.gemm(1, inverse.whole.H, old[:, by_product], a[here, by_product], beta=0)
+        kernels.trsm(diagonal.H, a[here, by_solve])
+        a.write(a.corner(k), jnp.where(a.owns(k), inverse.array, a.diagonal_tile(k)))
+
+    u, info = cholesky.factor(matrix, kernels, divide=divide, give_up=True)
+    return functools.partial(_solve, u), info
+
+
+def by_lu(matrix: Matrix, kernels: Kernels, exact: Kernels) -> Preconditioner:
+    factors, pivots = lu.factor(matrix, kernels)
+    order = lax.linalg.lu_pivots_to_permutation(pivots, matrix.shape[0])
+
+    def solve(b: Matrix) -> Matrix:
+        b = b.holding(b.local[order])
+        for lower in (True, False):
+            b = triangular.solve_narrow(factors, b, exact, lower=lower, adjoint=False, unit=lower)
+        return b
+
+    return solve, jnp.int32(0)

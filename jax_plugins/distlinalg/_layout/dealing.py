@@ -1,0 +1,214 @@
+"""Takes a matrix from JAX's blocks to tiles, and back, inside its own buffer.
+
+There are up to three passes, each over strips that are independent of each other: the grid is
+reshaped, the rows are dealt, and the columns are dealt.
+
+A square matrix in blocks is, but for the order of each rank's own rows, already in tiles if its
+rows and columns are shuffled alike. Where one side of the grid divides the other, that takes no
+message at all. Solutions, determinants and spectra do not mind the shuffle.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from .distribution import Axis, Index, Layout, Listed, ceil_div
+from .grid import Grid
+from .matrix import Matrix, redistribute
+
+_MOST_STRIPS = 32
+_SMALLEST_STRIP = 1 << 14  # entries
+
+
+def _in_strips(x: jax.Array, axis: int, f: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    """Replaces each strip of x, cut along `axis`, by f of it."""
+    size = x.shape[axis]
+    most = min(_MOST_STRIPS, x.size // _SMALLEST_STRIP, size)
+    if most <= 1:
+        return f(x)
+    count = next((c for c in range(most, most // 2, -1) if size % c == 0), most)
+
+    def step(x: jax.Array, start: Index, width: int) -> jax.Array:
+        # Without the barrier XLA fuses the read into the write, and then copies all of x.
+        x, strip = lax.optimization_barrier((x, f(lax.dynamic_slice_in_dim(x, start, width, axis))))
+        return lax.dynamic_update_slice_in_dim(x, strip, start, axis)
+
+    width = ceil_div(size, count)
+    x = lax.fori_loop(0, size // width, lambda i, x: step(x, i * width, width), x)
+    return step(x, size - size % width, size % width) if size % width else x
+
+
+def _same_places(a: Axis, b: Axis) -> bool:
+    i = np.arange(a.size)
+    return np.array_equal([a.owner(i), a.local(i)], [b.owner(i), b.local(i)])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dealing:
+    """The way between `blocks` and `tiles`, which hold a shuffled matrix if `position` is given."""
+
+    blocks: Layout
+    tiles: Layout
+    position: np.ndarray | None  # where each row and column of the matrix is among the tiles
+    gathered: Layout  # the blocks, on the reshaped grid
+    dealt: tuple[Axis, Axis]  # where the tiles have each row and column, on that same grid
+
+    @classmethod
+    def between(
+        cls, blocks: Layout, shape: tuple[int, int], block: int, shuffle: bool
+    ) -> "Dealing | None":
+        """For a grid of this shape. None if the reshaped grid's parts would be uneven."""
+        (m, n), (p, q) = blocks.shape, shape
+        if p % blocks.rows.parts and blocks.rows.parts % p:
+            return None
+        joined, split = max(1, blocks.rows.parts // p), max(1, p // blocks.rows.parts)
+        i, j = np.arange(m), np.arange(n)
+        row, r = np.divmod(i, blocks.rows.block)
+        col, c = np.divmod(j, blocks.cols.block)
+        ranks: np.ndarray = np.arange(p * q)
+        if joined > 1:  # Each rank keeps a piece of its columns, and gets its neighbours' rows.
+            width = ceil_div(blocks.cols.block, joined)
+            row, r = row // joined, r * joined + row % joined
+            col, c = col * joined + c // width, c % width
+            ranks = ranks.reshape(p, joined, -1).transpose(0, 2, 1)
+        if split > 1:  # The reverse.
+            row, r = row * split + r % split, r // split
+            col, c = col // split, col % split * blocks.cols.block + c
+            ranks = ranks.reshape(p // split, q, split).transpose(0, 2, 1)
+        ranks = ranks.reshape(p, q)
+
+        owners, places, position = [row, col], [r, c], None
+        labels = [np.arange(p), np.arange(q)]  # each owner's turn when tiles are dealt
+        if shuffle:
+            side, long, short = int(q >= p), max(p, q), min(p, q)
+            if long % short == 0:
+                labels[side] = np.arange(long).reshape(-1, short).T.ravel()
+            tile = places[side] // block * long + labels[side][owners[side]]
+            i = j = position = tile * block + places[side] % block
+            m = n = int(position.max()) + 1
+        tiles = Layout(Axis(m, block, p), Axis(n, block, q))
+        height, width = tiles.local_shape
+        if height % joined or width % split or r.max() >= height or c.max() >= width:
+            return None
+        if split > 1:  # The pieces are padded before they are joined.
+            places[1] = c // blocks.cols.block * (width // split) + c % blocks.cols.block
+            if shuffle and q >= p and width != split * blocks.cols.block:
+                return None
+
+        axes = tiles.rows, tiles.cols
+        turns = [np.argsort(label) for label in labels]
+        rows, cols = map(Listed.like, axes, owners, places)
+        dealt = [
+            Listed.like(axis, turn[axis.owner(index)], axis.local(index))
+            for axis, turn, index in zip(axes, turns, (i, j), strict=True)
+        ]
+        return cls(
+            blocks,
+            tiles.numbered(ranks[np.ix_(*turns)]),
+            position,
+            Layout(rows, cols).numbered(ranks),
+            (dealt[0], dealt[1]),
+        )
+
+    @property
+    def holes(self) -> np.ndarray:
+        """The rows and columns that the shuffled matrix has gained as padding."""
+        index = np.arange(self.tiles.rows.size)
+        return index[:0] if self.position is None else np.setdiff1d(index, self.position)
+
+    def enter(self, a: Matrix) -> Matrix:
+        """In tiles. A shuffled matrix has ones on the diagonal in its holes."""
+        x = a.to(self.blocks).local
+        if self.blocks.rows.parts != self.tiles.rows.parts:
+            x = self._reshape_grid(x, a.grid, self.blocks, self.gathered)
+        else:
+            x = _fitted(x, self.tiles.local_shape)
+        for side in (0, 1):
+            x = self._deal(x, a.grid, side, back=False)
+        result = Matrix(x, self.tiles, a.grid.of(self.tiles))
+        if len(holes := self.holes):
+            i, j = (
+                jnp.where(line.owner(holes) == line.me, line.local(holes), line.local_size)
+                for line in result.lines()
+            )
+            result = result.holding(x.at[i, j].set(1, mode="drop"))
+        return result
+
+    def leave(self, a: Matrix) -> Matrix:
+        x = a.to(self.tiles).local
+        for side in (1, 0):
+            x = self._deal(x, a.grid, side, back=True)
+        if self.blocks.rows.parts != self.tiles.rows.parts:
+            x = self._reshape_grid(x, a.grid, self.gathered, self.blocks)
+        return Matrix(_fitted(x, self.blocks.local_shape), self.blocks, a.grid)
+
+    def _deal(self, x: jax.Array, grid: Grid, side: int, *, back: bool) -> jax.Array:
+        ends = [(self.gathered.rows, self.gathered.cols)[side], self.dealt[side]]
+        if _same_places(*ends):
+            return x
+        parts = (self.gathered.cols, self.gathered.rows)[side].parts
+
+        def move(strip: jax.Array) -> jax.Array:
+            other = Axis.contiguous(strip.shape[1 - side] * parts, parts)
+            source, target = (
+                Layout(*((other, axis) if side else (axis, other)), self.gathered.ranks)
+                for axis in (ends[::-1] if back else ends)
+            )
+            return redistribute(target, Matrix(strip, source, grid), most_rounds=1).local
+
+        return _in_strips(x, 1 - side, move)
+
+    def _reshape_grid(self, x: jax.Array, grid: Grid, source: Layout, target: Layout) -> jax.Array:
+        """Between whole rows on each of f ranks, and a piece of all their rows on each."""
+        height, width = self.tiles.local_shape
+        tall, flat = sorted((source, target), key=lambda layout: layout.rows.parts, reverse=True)
+        f = tall.rows.parts // flat.rows.parts
+        groups = tall.table.reshape(-1, f, tall.cols.parts).transpose(0, 2, 1).reshape(-1, f)
+        # As (row, rank, column), the exchange is the same either way.
+        full = (height // f, f, width) if flat is self.gathered else (height, f, width // f)
+        rows, cols = self.blocks.local_shape
+        if flat is self.gathered:
+            given, edges = (rows, f, ceil_div(cols, f)), (rows, f * ceil_div(cols, f))
+        else:
+            given, edges = (ceil_div(rows, f), f, cols), (f * ceil_div(rows, f), cols)
+        if source is self.blocks:
+            x = _fitted(_fitted(x, edges).reshape(given), full)
+        x = _in_strips(x.reshape(full), 0, functools.partial(grid.exchange, groups=groups, axis=1))
+        return _fitted(x, given).reshape(edges) if target is self.blocks else x.reshape(height, -1)
+
+    # Other matrices of the same problem, such as right-hand sides, have their rows shuffled alone.
+
+    def shuffle_rows(self, b: Matrix) -> Matrix:
+        if self.position is None:
+            return b
+        shape, grid = (self.tiles.rows.size, b.shape[1]), b.grid
+        if b.layout.replicated:
+            whole = jnp.zeros(shape, b.stored.dtype).at[self.position].set(b.local)
+            return Matrix(whole, Layout.blocks(shape, (1, 1)), grid)
+        layout = grid.cyclic(shape, self.tiles.rows.block)
+        return Matrix(b.to(self._unshuffled(layout)).local, layout, grid)
+
+    def restore_rows(self, x: Matrix) -> Matrix:
+        if self.position is None:
+            return x
+        if x.layout.replicated:
+            whole = x.local[self.position]
+            return Matrix(whole, Layout.blocks(whole.shape, (1, 1)), x.grid)
+        return Matrix(x.local, self._unshuffled(x.layout), x.grid)
+
+    def _unshuffled(self, layout: Layout) -> Layout:
+        """The same storage, described by the rows' original numbers."""
+        rows = layout.rows
+        listed = Listed.like(rows, rows.owner(self.position), rows.local(self.position))
+        return dataclasses.replace(layout, rows=listed)
+
+
+def _fitted(x: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Cut, or extended by zeros."""
+    edges = [(0, new - old, 0) for new, old in zip(shape, x.shape, strict=True)]
+    return x if x.shape == shape else lax.pad(x, x.dtype.type(0), edges)

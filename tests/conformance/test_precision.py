@@ -1,0 +1,134 @@
+"""The faster methods of precision="auto", brought down to small orders."""
+
+import jax
+import numpy as np
+import pytest
+from support import (
+    DTYPES,
+    adjoint,
+    assert_orthonormal,
+    assert_product,
+    assert_small,
+    norm,
+    positive,
+    random,
+    unitary,
+)
+
+from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg import _plan
+from jax_plugins.distlinalg._engines.xla import engine
+
+pytestmark = [pytest.mark.composite, pytest.mark.distributed]
+N = 75
+
+
+@pytest.fixture
+def fast(on, monkeypatch):
+    monkeypatch.setattr(_plan, "REFINED_ORDERS", {"cpu": 1, "cuda": 1})
+    monkeypatch.setattr(_plan, "PRODUCT_QR_ENTRIES", 1)
+    monkeypatch.setattr(_plan, "_COLUMNS_TO_ORDER", 1)
+    monkeypatch.setattr(_plan, "_fits", lambda *_: True)
+    return on
+
+
+def spoil(monkeypatch, module, name):
+    """Makes a routine of the direct method give NaN."""
+    routine = getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *args: jax.tree.map(nan, routine(*args)))
+
+
+def nan(x):
+    return x.holding(x.local * np.nan) if hasattr(x, "holding") else x * np.nan
+
+
+def systems(dtype, assume_a):
+    """Matrices that refinement can solve, then matrices that it must leave."""
+    limits = np.finfo(dtype)
+    mix = unitary(N, N, dtype) if assume_a == "gen" else np.eye(N)
+    a, b, c = (
+        mix @ positive(N, np.result_type(dtype, "float64"), condition=float(limits.eps) ** -power)
+        for power in (0.15, 0.33, 0.8)
+    )
+    graded = np.geomspace(1e-6, 1e3, N)
+    easy = [a, b, graded[:, None] * a * graded, np.eye(N)]
+    return np.stack([*easy, c, a * float(limits.max) / 1e4, a * float(limits.tiny / limits.eps) * 1e3]), len(
+        easy
+    )
+
+
+@pytest.mark.parametrize("assume_a", ["pos", "gen"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_refinement_keeps_the_backward_error(fast, dtype, assume_a):
+    a = systems(dtype, assume_a)[0]
+    size = abs(a).max((1, 2), keepdims=True)
+    b = (np.sqrt(size) * random((len(a), N, 3), dtype) * [1, 1e-9, 0]).astype(dtype)
+    a = a.astype(dtype)
+    x, info = fast.each(lambda a, b: dl.solve(a, b, assume_a=assume_a, with_info=True), a, b)
+    assert not info.any() and not x[..., 2].any()
+    for column in (slice(0, 1), slice(1, 2)):
+        y, c = x[..., column] * np.sqrt(size), b[..., column] / np.sqrt(size)
+        assert_small((a / size) @ y - c, norm(a / size) * norm(y), dtype, limit=0.1)
+
+
+@pytest.mark.parametrize("assume_a", ["pos", "gen"])
+def test_refinement_needs_no_help_where_it_should_work(fast, monkeypatch, assume_a):
+    monkeypatch.setattr(
+        engine.XlaEngine,
+        "_refined",
+        lambda self, a, b, wants, directly, original=engine.XlaEngine._refined, **kind: original(
+            self, a, b, wants, lambda a: [nan(b), np.int32(0)], **kind
+        ),
+    )
+    a, easy = systems("float64", assume_a)
+    x = fast.each(lambda a, b: dl.solve(a, b, assume_a=assume_a), a, random((len(a), N)))
+    assert np.isfinite(x).all(1).tolist() == [True] * easy + [False] * (len(a) - easy)
+
+
+@pytest.mark.parametrize("assume_a", ["pos", "gen"])
+def test_refinement_hides_no_failure(fast, assume_a):
+    a = np.stack([positive(N)] * 5)
+    b = np.ones((5, N))
+    a[0, 40, 3], a[1, 7, 7], b[2, 5] = np.nan, np.inf, np.inf
+    # Single precision rounds these to a block that can be factored, which b does not touch.
+    a[3:, :2], a[3:, :, :2], b[3:, :2] = 0, 0, 0
+    x = 1 + 3 * 2.0**-26
+    a[3, :2, :2] = [[1, x], [x, x * x - 1e-12]] if assume_a == "pos" else [[1, x], [0.75, 0.75 * x]]
+    a[4, 0, 0] = 1
+    assert np.isnan(fast.each(lambda a, b: dl.solve(a, b, assume_a=assume_a), a, b)).all()
+
+
+def tall_matrices(dtype, m=400, n=12):
+    """Matrices that CholeskyQR can factor, then matrices that it may have to leave."""
+    limits, u, v = np.finfo(dtype), unitary(m, n, dtype), unitary(n, n, dtype)
+    a, b, c = (u * np.geomspace(1, float(limits.eps) ** p, n) @ v for p in (0.1, 0.3, 0.6))
+    easy = [a, b, c, a * np.geomspace(1e-6, 1e6, n)]
+    kahan = u @ (np.eye(n) - np.triu(np.ones((n, n)), 1))  # its inverse grows as 2^n
+    hard = [
+        kahan,
+        a[:, np.arange(n) // 2],
+        0 * a,
+        a * float(limits.max) / 1e4,
+        a * float(limits.tiny) * 1e12,
+    ]
+    return np.stack(easy + hard).astype(dtype), len(easy)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_tall_factorizations_keep_the_backward_error(fast, dtype):
+    a, _ = tall_matrices(dtype)
+    (q, r), (u, s, vh) = fast.each(lambda a: (dl.qr(a), dl.svd(a, full_matrices=False)), a)
+    assert not np.tril(r, -1).any()
+    for basis in (q, u, adjoint(vh)):
+        assert_orthonormal(basis)
+    assert_product(a, u * s[:, None], vh)
+    size = abs(a).max(1, keepdims=True).astype("float64") + (a == 0).all(1, keepdims=True)
+    errors = abs(q @ (r / size) - a / size).max((1, 2))  # column by column
+    assert (errors < 100 * np.finfo(dtype).eps).all(), errors
+
+
+def test_cholesky_qr_needs_no_help_where_it_should_work(fast, monkeypatch):
+    spoil(monkeypatch, engine.householder, "tall_skinny")
+    a, easy = tall_matrices("float64")
+    r = fast.each(lambda a: dl.qr(a, "r"), a)
+    assert np.isfinite(r[:easy]).all() and np.isnan(r[easy]).all()
