@@ -18,8 +18,8 @@ NATIVE_BLOCK_SIZES = {"cpu": 256, "cuda": 2048}
 _OTHER_BLOCK_SIZE = 512
 _SMALLEST_BLOCK = 32
 # Fewer tiles than this to a rank, in each direction, leave ranks idle and make panels large.
-_TILES_PER_RANK = 8
-_TILES_ALONE = 4
+_TILES_PER_RANK = 16
+_TILES_ALONE = 2
 # A Cholesky factorization's pair of panels takes this fraction of a shard at most.
 _PANELS_PER_SHARD = 10
 # In a batch, matrices up to this order stay on whichever devices hold them.

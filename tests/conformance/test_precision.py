@@ -52,9 +52,9 @@ def systems(dtype, assume_a):
     )
     graded = np.geomspace(1e-6, 1e3, N)
     easy = [a, b, graded[:, None] * a * graded, np.eye(N)]
-    return np.stack([*easy, c, a * float(limits.max) / 1e4, a * float(limits.tiny / limits.eps) * 1e3]), len(
-        easy
-    )
+    return np.stack(
+        [*easy, c, a * float(limits.max) / 1e4, a * float(limits.tiny / limits.eps) * 1e3]
+    ), len(easy)
 
 
 @pytest.mark.parametrize("assume_a", ["pos", "gen"])

@@ -35,6 +35,12 @@ void Backend::Trsm(Side side, double alpha, Triangle t, Matrix b) {
   Trsm(side, 1, {of_t(second, second), t.lower, t.unit}, of_b(second));
 }
 
+void Backend::Products(int64_t count, Matrix a, Matrix b, Matrix c) {
+  for (int64_t i = 0; i < count; ++i) {
+    Gemm(1, {a.Member(i), false}, {b.Member(i), false}, 0, c.Member(i));
+  }
+}
+
 void Backend::Posv(int64_t count, Matrix a, Matrix b, int32_t* info) {
   for (int64_t i = 0; i < count; ++i) {
     Potrf(a.Member(i), /*lower=*/true, info + i);

@@ -27,9 +27,14 @@ class Backend {
   // Waits for earlier work.
   virtual void CopyToHost(void* host, const void* source, size_t bytes) = 0;
   virtual void Copy(void* target, const void* source, size_t bytes) = 0;
+  // Also of windows, and of an adjoint.
+  virtual void Assign(Operand source, Matrix target) = 0;
   virtual void Zero(void* target, size_t bytes) = 0;
   // Runs task(0) ... task(count - 1), which touch disjoint results, in any order or at once.
   virtual void ForEach(int64_t count, const std::function<void(int64_t)>& task) = 0;
+
+  // Whether a short strip of a matrix, once read, is in cache for the next call.
+  virtual bool CachesStrips() const = 0;
 
   // c = alpha a b + beta c
   virtual void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) = 0;
@@ -51,6 +56,8 @@ class Backend {
   virtual void Heevx(Matrix a, int64_t first, int64_t count, void* values, Matrix vectors,
                      int32_t* info) = 0;
 
+  // c = a b for each of `count` consecutive products.
+  virtual void Products(int64_t count, Matrix a, Matrix b, Matrix c);
   // Potrf, then b = a^-1 b, for each of `count` consecutive systems. `b` may be empty.
   virtual void Posv(int64_t count, Matrix a, Matrix b, int32_t* info);
   // log det(l l^H) for each of `count` factors. Where `info` is 0 or later, it becomes the first

@@ -48,4 +48,15 @@ void BatchedHegvx(Backend& backend, ffi::AnyBuffer a, ffi::AnyBuffer u,
   }
 }
 
+void BatchedGemm(Backend& backend, ffi::AnyBuffer a, ffi::AnyBuffer b,
+                 ffi::Result<ffi::AnyBuffer> c) {
+  const Matrix left = Matrix::Of(b), right = Matrix::Of(a), product = Matrix::Of(*c);
+  const int64_t count = BatchSize(*c);
+  Require(left.type == product.type && right.type == product.type && BatchSize(a) == count &&
+              BatchSize(b) == count && left.rows == product.rows && right.cols == product.cols &&
+              left.cols == right.rows && !left.empty() && !right.empty(),
+          "the matrices of gemm do not conform");
+  if (count > 0) backend.Products(count, left, right, product);
+}
+
 }  // namespace distlinalg

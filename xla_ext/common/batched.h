@@ -21,6 +21,10 @@ void BatchedHegvx(Backend& backend, ffi::AnyBuffer a, ffi::AnyBuffer u,
                   ffi::Result<ffi::AnyBuffer> vectors, ffi::ResultBuffer<ffi::S32> info,
                   int64_t first);
 
+// c = a b, for matrices that are not empty.
+void BatchedGemm(Backend& backend, ffi::AnyBuffer a, ffi::AnyBuffer b,
+                 ffi::Result<ffi::AnyBuffer> c);
+
 }  // namespace distlinalg
 
 #endif  // XLA_EXT_COMMON_BATCHED_H_

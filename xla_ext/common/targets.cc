@@ -67,6 +67,19 @@ nb::dict TileTargets() {
   XLA_FFI_DEFINE_HANDLER(potrf, OnBackend(TilePotrf), BindFactor<Info>().Attr<bool>("lower"));
   XLA_FFI_DEFINE_HANDLER(getrf, OnBackend(TileGetrf), BindFactor<Any>());
   XLA_FFI_DEFINE_HANDLER(geqrf, OnBackend(TileGeqrf), BindFactor<Any>());
+  XLA_FFI_DEFINE_HANDLER(
+      copy, OnBackend(TileCopy),
+      Bind().Arg<Indices>().Arg<Any>().Arg<Any>().Ret<Any>().Attr<bool>("adjoint"));
+  XLA_FFI_DEFINE_HANDLER(hemv, OnBackend(TileHemv),
+                         Bind()
+                             .Arg<Indices>()
+                             .Arg<Any>()
+                             .Arg<Any>()
+                             .Arg<Any>()
+                             .Ret<Any>()
+                             .Attr<int64_t>("block")
+                             .Attr<int64_t>("row_stride")
+                             .Attr<int64_t>("col_stride"));
   nb::dict targets;
   // Where there are two versions, the first is for programs that were exported with it.
   targets["distlinalg_tile_gemm_v1"] = Capsule(gemm);
@@ -77,6 +90,8 @@ nb::dict TileTargets() {
   targets["distlinalg_tile_herk_v2"] = Capsule(herk);
   targets["distlinalg_tile_potrf_v1"] = Capsule(potrf_upper);
   targets["distlinalg_tile_potrf_v2"] = Capsule(potrf);
+  targets["distlinalg_tile_copy_v1"] = Capsule(copy);
+  targets["distlinalg_tile_hemv_v1"] = Capsule(hemv);
   targets["distlinalg_tile_getrf_v1"] = Capsule(getrf);
   targets["distlinalg_tile_geqrf_v1"] = Capsule(geqrf);
   return targets;
@@ -95,7 +110,9 @@ nb::dict BatchedTargets() {
                              .Ret<Any>()
                              .Ret<ffi::Buffer<ffi::S32>>()
                              .Attr<int64_t>("first"));
+  XLA_FFI_DEFINE_HANDLER(gemm, OnBackend(BatchedGemm), Bind().Arg<Any>().Arg<Any>().Ret<Any>());
   nb::dict targets;
+  targets["distlinalg_batched_gemm_v1"] = Capsule(gemm);
   targets["distlinalg_batched_posv_v1"] = Capsule(posv);
   targets["distlinalg_batched_hegvx_v1"] = Capsule(hegvx);
   return targets;

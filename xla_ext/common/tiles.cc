@@ -1,5 +1,6 @@
 #include "xla_ext/common/tiles.h"
 
+#include <utility>
 #include <vector>
 
 namespace distlinalg {
@@ -55,6 +56,33 @@ struct Factors {
   Matrix c;
 };
 
+// Where the global diagonal runs through a window of a block-cyclic matrix. In the transposed view,
+// the buffer's tile rows are tile columns and the triangles swap.
+class Diagonal {
+ public:
+  Diagonal(WindowReader& reader, Matrix window, int64_t block, int64_t row_stride,
+           int64_t col_stride)
+      : first_col_(reader.Index()),
+        first_row_(reader.Index()),
+        col_step_(row_stride),
+        row_step_(col_stride),
+        block_(block),
+        rows_(window.rows) {
+    Require(block > 0 && row_stride > 0 && col_stride > 0, "block and strides must be positive");
+    Require(window.rows % block == 0 && window.cols % block == 0, "the window is not whole tiles");
+  }
+
+  // The rows at which it enters and leaves this tile column. They are equal if it passes between.
+  std::pair<int64_t, int64_t> Crossing(int64_t tile) const {
+    const int64_t gap = first_col_ + tile * col_step_ - first_row_;
+    const int64_t top = std::clamp<int64_t>((gap + row_step_ - 1) / row_step_ * block_, 0, rows_);
+    return {top, top + (top < rows_ && gap >= 0 && gap % row_step_ == 0) * block_};
+  }
+
+ private:
+  const int64_t first_col_, first_row_, col_step_, row_step_, block_, rows_;
+};
+
 int Passes(WindowReader& reader) {
   const int64_t passes = reader.done() ? 0 : reader.Index();
   Require(passes == 0 || passes == 1 || passes == 3, "a product takes 0, 1 or 3 passes");
@@ -87,20 +115,13 @@ void TileHerk(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffe
   WindowReader reader(backend, windows, Overwrite(backend, c, result));
   const Factors p(reader, a, adjoint_a, b, adjoint_b);
   if (p.empty()) return;
-  Require(block > 0 && row_stride > 0 && col_stride > 0, "block and strides must be positive");
-  Require(p.c.rows % block == 0 && p.c.cols % block == 0, "the window is not whole tiles");
-
-  // In the transposed view, the buffer's tile rows are tile columns and the triangles swap.
-  const int64_t first_col = reader.Index(), first_row = reader.Index();
-  const int64_t col_step = row_stride, row_step = col_stride;
+  const Diagonal diagonal(reader, p.c, block, row_stride, col_stride);
   const int passes = Passes(reader);
   const auto multiply = backend.Multiplier(passes, alpha, p.left, p.right, 1);
   // Tile by tile even where one Herk could do it all: cuBLAS's is a quarter slower than its Gemm.
   backend.ForEach(p.c.cols / block, [&](int64_t tile) {
-    const int64_t col = tile * block, gap = first_col + tile * col_step - first_row;
-    // Where the diagonal enters this tile column, and where it leaves.
-    const int64_t top = std::clamp<int64_t>((gap + row_step - 1) / row_step * block, 0, p.c.rows);
-    const int64_t bottom = top + (top < p.c.rows && gap >= 0 && gap % row_step == 0) * block;
+    const int64_t col = tile * block;
+    const auto [top, bottom] = diagonal.Crossing(tile);
     const bool by_herk = passes == 0 && bottom > top;
     if (by_herk) {
       backend.Herk(alpha, p.left.Block(top, block, 0, p.left.cols()), !lower,
@@ -128,6 +149,46 @@ void TilePotrf(Backend& backend, Indices windows, ffi::AnyBuffer a, Output resul
   if (tile.empty()) return backend.Zero(info->typed_data(), sizeof(int32_t));
   Require(tile.rows == tile.cols, "the window of a Cholesky factorization is not square");
   backend.Potrf(tile, !lower, info->typed_data());
+}
+
+void TileCopy(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffer b, Output result,
+              bool adjoint) {
+  WindowReader reader(backend, windows, Overwrite(backend, b, result));
+  const Operand source{reader.Argument(a), adjoint};
+  const Matrix target = reader.Target();
+  if (source.stored.empty() || target.empty()) return;
+  Require(source.rows() == target.rows && source.cols() == target.cols,
+          "the windows of a copy differ in shape");
+  backend.Assign(source, target);
+}
+
+void TileHemv(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffer x,
+              ffi::AnyBuffer y, Output result, int64_t block, int64_t row_stride,
+              int64_t col_stride) {
+  WindowReader reader(backend, windows, Overwrite(backend, y, result));
+  const Matrix whole = Matrix::Of(a), part = reader.Argument(a);
+  const Matrix in = reader.Argument(x), out = reader.Target();
+  if (part.empty()) return;
+  const Diagonal diagonal(reader, part, block, row_stride, col_stride);
+  const int64_t offset = (part.data - whole.data) / SizeOf(whole.type);
+  const int64_t first_row = offset % whole.ld, first_col = offset / whole.ld;
+  auto vector = [](const Matrix& m, int64_t start, int64_t size) {
+    return Matrix{m.type, m.Block(start, size, 0, 1).data, 1, size, 1};
+  };
+  // Multiplies by these rows and columns of the transposed view, or by their mirror image.
+  auto multiply = [&](int64_t row, int64_t col, int64_t cols, bool mirror) {
+    const int64_t rows = part.rows - row, i = first_row + row, j = first_col + col;
+    if (rows == 0) return;
+    const Matrix from = mirror ? vector(in, whole.rows + j, cols) : vector(in, i, rows);
+    const Matrix to = mirror ? vector(out, whole.cols + i, rows) : vector(out, j, cols);
+    backend.Gemm(1, {from, false}, {part.Block(row, rows, col, cols), mirror}, 1, to);
+  };
+  if (!backend.CachesStrips()) return multiply(0, 0, part.cols, false);
+  for (int64_t tile = 0; tile < part.cols / block; ++tile) {
+    const auto [top, bottom] = diagonal.Crossing(tile);
+    multiply(top, tile * block, block, false);
+    multiply(bottom, tile * block, block, true);
+  }
 }
 
 void TileGetrf(Backend& backend, Indices windows, ffi::AnyBuffer a, Output result, Output pivots) {

@@ -39,6 +39,17 @@ void TileTrsm(Backend& backend, Indices windows, ffi::AnyBuffer t, ffi::AnyBuffe
 void TilePotrf(Backend& backend, Indices windows, ffi::AnyBuffer a, Output result,
                ffi::ResultBufferR0<ffi::S32> info, bool lower);
 
+// b = op(a)
+void TileCopy(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffer b, Output result,
+              bool adjoint);
+
+// Adds this rank's share of a v to y, where a is part of a Hermitian block-cyclic matrix and the
+// indices are those of TileHerk. x is one row: v for all of a's columns, and then for all its rows.
+// y is the same in the other order. A tile above the diagonal may stand for its mirror too.
+void TileHemv(Backend& backend, Indices windows, ffi::AnyBuffer a, ffi::AnyBuffer x,
+              ffi::AnyBuffer y, Output result, int64_t block, int64_t row_stride,
+              int64_t col_stride);
+
 // LAPACK's factorizations of the window's transpose. The pivots have 64 bits, and count from 1.
 void TileGetrf(Backend& backend, Indices windows, ffi::AnyBuffer a, Output result, Output pivots);
 void TileGeqrf(Backend& backend, Indices windows, ffi::AnyBuffer a, Output result, Output tau);

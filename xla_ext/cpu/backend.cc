@@ -3,6 +3,7 @@
 #include <climits>
 #include <cmath>
 #include <cstring>
+#include <type_traits>
 #include <vector>
 
 #include "xla_ext/cpu/lapack.h"
@@ -30,6 +31,24 @@ const char* Fill(bool lower) { return lower ? "L" : "U"; }
 
 const char* Op(const Operand& a) { return !a.adjoint ? "N" : IsComplex(a.stored.type) ? "C" : "T"; }
 
+// In small squares, whose cache lines are used up before they are evicted.
+template <typename T>
+void Adjoint(Matrix source, Matrix target) {
+  constexpr int64_t kSide = 8;
+  const T* from = reinterpret_cast<const T*>(source.data);
+  T* to = reinterpret_cast<T*>(target.data);
+  for (int64_t col = 0; col < target.cols; col += kSide) {
+    for (int64_t row = 0; row < target.rows; row += kSide) {
+      for (int64_t j = col; j < std::min(col + kSide, target.cols); ++j) {
+        for (int64_t i = row; i < std::min(row + kSide, target.rows); ++i) {
+          T& entry = to[i + j * target.ld] = from[j + i * source.ld];
+          if constexpr (!std::is_floating_point_v<T>) entry = std::conj(entry);
+        }
+      }
+    }
+  }
+}
+
 template <typename Real>
 void LogDeterminantAs(int64_t count, Matrix l, Real* logdet, int32_t* info) {
   const int64_t stride = (l.ld + 1) * SizeOf(l.type) / sizeof(Real);
@@ -55,6 +74,21 @@ class CpuBackend : public Backend {
   void Copy(void* target, const void* source, size_t bytes) override {
     std::memcpy(target, source, bytes);
   }
+
+  void Assign(Operand source, Matrix target) override {
+    const Matrix& from = source.stored;
+    if (source.adjoint) {
+      return PerType<void (*)(Matrix, Matrix)>{
+          Adjoint<float>, Adjoint<double>, Adjoint<std::complex<float>>,
+          Adjoint<std::complex<double>>}[from.type](from, target);
+    }
+    const int64_t size = SizeOf(from.type);
+    for (int64_t j = 0; j < from.cols; ++j) {
+      Copy(target.data + j * target.ld * size, from.data + j * from.ld * size, from.rows * size);
+    }
+  }
+
+  bool CachesStrips() const override { return true; }
 
   void Zero(void* target, size_t bytes) override { std::memset(target, 0, bytes); }
 

@@ -83,6 +83,15 @@ class CudaBackend : public Backend {
     stream_.Copy(target, source, bytes);
   }
 
+  void Assign(Operand source, Matrix target) override {
+    const Matrix& from = source.stored;
+    DISTLINALG_CALL(Cublas, geam[from.type], blas_, Op(source), CUBLAS_OP_N, target.rows,
+                    target.cols, Scalar(from.type, 1).get(), from.data, from.ld,
+                    Scalar(from.type, 0).get(), target.data, target.ld, target.data, target.ld);
+  }
+
+  bool CachesStrips() const override { return false; }
+
   void Zero(void* target, size_t bytes) override { stream_.Fill(target, 0, bytes); }
 
   void ForEach(int64_t count, const std::function<void(int64_t)>& task) override {
@@ -202,6 +211,15 @@ class CudaBackend : public Backend {
     Copy(values, workspace + device_bytes, count * SizeOf(RealOf(a.type)));
     if (!vectors.empty()) Copy(vectors.data, a.data, vectors.bytes());
     if (host_bytes > 0) stream_.Wait();
+  }
+
+  void Products(int64_t count, Matrix a, Matrix b, Matrix c) override {
+    const cudaDataType type = DataType(c.type);
+    DISTLINALG_CALL(
+        Cublas, cublasGemmStridedBatchedEx_64, blas_, CUBLAS_OP_N, CUBLAS_OP_N, c.rows, c.cols,
+        a.cols, Scalar(c.type, 1).get(), a.data, type, a.ld, a.rows * a.cols, b.data, type, b.ld,
+        b.rows * b.cols, Scalar(c.type, 0).get(), c.data, type, c.ld, c.rows * c.cols, count,
+        IsDouble(c.type) ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
   }
 
   void Posv(int64_t count, Matrix a, Matrix b, int32_t* info) override {

@@ -2,6 +2,8 @@
 
 using Index = long long;
 
+constexpr int kThreadsPerBlock = 128;  // as Stream launches them
+
 __device__ Index ThreadIndex() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
 
 // The array of pointers that batched cuBLAS and cuSOLVER calls take.
@@ -53,25 +55,32 @@ template <typename Real>
 __device__ void Substitute(const Real* l, Index row_stride, Index col_stride, int order, int unit,
                            Real alpha, Real* b, Index entry_stride, Index vector_stride,
                            Index count) {
-  constexpr int kOrder = 64;
+  constexpr int kOrder = 64, kPhase = 16;
   __shared__ __align__(16) Real below[kOrder][kOrder];  // [j][d] is l(j + d, j)
-#pragma unroll 8
-  for (int at = threadIdx.x; at < kOrder * kOrder; at += blockDim.x) {
+  const bool active = ThreadIndex() < count;
+  b += ThreadIndex() * vector_stride;
+  Real x[kOrder];  // from entry j on: shifting keeps it in registers without unrolling over j
+#pragma unroll
+  for (int d = 0; d < kOrder; ++d) x[d] = active && d < order ? b[d * entry_stride] : 0;
+#pragma unroll 16
+  for (int at = threadIdx.x; at < kOrder * kOrder; at += kThreadsPerBlock) {
     const int d = at % kOrder, j = at / kOrder;
     const bool given = j + d < order && d >= unit;
     below[j][d] = given ? l[(j + d) * row_stride + j * col_stride] : d == 0;
   }
   __syncthreads();
-  if (ThreadIndex() >= count) return;
-  b += ThreadIndex() * vector_stride;
-  Real x[kOrder];  // from entry j on: shifting keeps it in registers without unrolling over j
+  if (threadIdx.x < kOrder) below[threadIdx.x][0] = 1 / below[threadIdx.x][0];
+  __syncthreads();
+  if (!active) return;
 #pragma unroll
-  for (int d = 0; d < kOrder; ++d) x[d] = d < order ? alpha * b[d * entry_stride] : 0;
+  for (int first = 0; first < kOrder; first += kPhase) {
 #pragma unroll 1
-  for (int j = 0; j < order; ++j) {
-    const Real solved = b[j * entry_stride] = x[0] / below[j][0];
+    for (int j = first; j < min(first + kPhase, order); ++j) {
+      const Real solved = x[0] * below[j][0];
+      b[j * entry_stride] = alpha * solved;
 #pragma unroll
-    for (int d = 1; d < kOrder; ++d) x[d - 1] = x[d] - below[j][d] * solved;
+      for (int d = 1; d < kOrder - first; ++d) x[d - 1] = x[d] - below[j][d] * solved;
+    }
   }
 }
 

@@ -50,6 +50,8 @@ struct Cublas {
 
   using Gemm = cublasStatus_t (*)(Handle, Op, Op, Size, Size, Size, In, In, Size, In, Size, In,
                                   void*, Size);
+  using Geam = cublasStatus_t (*)(Handle, Op, Op, Size, Size, In, In, Size, In, In, Size, void*,
+                                  Size);
   using Herk = cublasStatus_t (*)(Handle, Fill, Op, Size, Size, In, In, Size, In, void*, Size);
   using Trsv = cublasStatus_t (*)(Handle, Fill, Op, cublasDiagType_t, Size, In, Size, void*, Size);
   using Trsm = cublasStatus_t (*)(Handle, cublasSideMode_t, Fill, Op, cublasDiagType_t, Size, Size,
@@ -59,9 +61,11 @@ struct Cublas {
 
   DISTLINALG_IMPORT("cublas", cublasCreate);
   DISTLINALG_IMPORT("cublas", cublasGemmEx_64);
+  DISTLINALG_IMPORT("cublas", cublasGemmStridedBatchedEx_64);
   DISTLINALG_IMPORT("cublas", cublasGetStatusName);
   DISTLINALG_IMPORT("cublas", cublasSetStream);
   PerType<Gemm> gemm = Symbols<Gemm>("cublas", "cublas{}gemm_v2_64", kUpperCase);
+  PerType<Geam> geam = Symbols<Geam>("cublas", "cublas{}geam_64", kUpperCase);
   PerType<Herk> herk =
       Symbols<Herk>("cublas", "cublas{}_v2_64", {"Ssyrk", "Dsyrk", "Cherk", "Zherk"});
   PerType<Trsv> trsv = Symbols<Trsv>("cublas", "cublas{}trsv_v2_64", kUpperCase);

@@ -23,3 +23,8 @@ def of_lu(diagonal: jax.Array, pivots: jax.Array) -> dict[str, jax.Array]:
         "sign": jnp.sign(diagonal).prod(-1) * jnp.where(swaps % 2, -one, one),
         "logdet": jnp.log(abs(diagonal)).sum(-1) * one,
     }
+
+
+def unless_infinite(diagonal: jax.Array, b: jax.Array) -> jax.Array:
+    """b, or NaN. All else that is not finite in a triangle shows in a solution: 1 / inf is 0."""
+    return jnp.where(jnp.isinf(diagonal).any(-1)[..., None, None], jnp.nan, b)

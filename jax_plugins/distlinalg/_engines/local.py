@@ -70,7 +70,7 @@ class LocalEngine:
     def cholesky(
         self, a: jax.Array, b: jax.Array | None = None, *, read: str, wants: tuple[str, ...]
     ) -> list[jax.Array]:
-        broken = ~jnp.isfinite(a).all((-2, -1))
+        broken = ~scaling.all_finite(a)
         if "failed" in wants:  # Looked at first, so that the factorization can work in place.
             a, broken = lax.optimization_barrier((a, broken))
         if read != "upper":
@@ -186,6 +186,7 @@ class LocalEngine:
     def substitute(
         self, t: jax.Array, b: jax.Array, *, lower: bool, adjoints: tuple[bool, ...], unit: bool
     ) -> list[jax.Array]:
+        b = b if unit else diagonals.unless_infinite(t.diagonal(0, -2, -1), b)
         for adjoint in adjoints:
             b = lax.linalg.triangular_solve(
                 t,

@@ -23,9 +23,14 @@ def normalized(
     return scaled, jnp.where(finite, scale, jnp.nan)
 
 
+def all_finite(a: jax.Array) -> jax.Array:
+    """By a sum, since XLA:CPU would store a whole matrix of booleans."""
+    return (a - a).sum((-2, -1)) == 0
+
+
 def finite(
     a: jax.Array, everywhere: Callable[[jax.Array], jax.Array] = lambda x: x
 ) -> tuple[jax.Array, jax.Array]:
     """a and True, or zeros and False if it is not finite."""
-    good = everywhere((~jnp.isfinite(a).all((-2, -1))).astype(jnp.int32)) == 0
+    good = everywhere((~all_finite(a)).astype(jnp.int32)) == 0
     return jnp.where(good[..., None, None], a, 0), good

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from .define import Operation, Result, add
 from .lowering import Site, fold, shared_dimensions, unfold
-from .masks import nan_where, offsets, spread_nan
+from .masks import spread_nan
 from .product import matmul
 from .rearrange import adjoint, triangle
 from .shardings import alike
@@ -33,16 +32,10 @@ def run_substitution(site: Site, t: jax.Array, b: jax.Array, **bound: Any) -> ja
     return spread_nan(unfold(x, shared, -1, b))
 
 
-def _compute(site: Site, t: jax.Array, b: jax.Array, **bound: Any) -> list[jax.Array]:
-    x = run_substitution(site, t, b, **bound)
-    if bound["unit"]:
-        return [x]
-    # Anything else that is not finite shows in x. Division by an infinite pivot gives zero.
-    return [nan_where((jnp.isinf(t) & (offsets(t) == 0)).any((-2, -1)), x)]
-
-
 _substitute = Operation(
-    "substitute", lambda t, b, **_: [Result(b.shape[-2:], b.dtype, (0, 1), like=1)], _compute
+    "substitute",
+    lambda t, b, **_: [Result(b.shape[-2:], b.dtype, (0, 1), like=1)],
+    lambda site, t, b, **bound: [run_substitution(site, t, b, **bound)],
 )
 
 

@@ -17,8 +17,9 @@ type Extent = Span | slice
 class Buffer:
     """A mutable name for a 2-D array, so that algorithms can say "update" as the textbook does."""
 
-    def __init__(self, array: jax.Array):
+    def __init__(self, array: jax.Array, origin: tuple[int, int] = (0, 0)):
         self.array = array
+        self.origin = origin  # the local row and column that a view's Spans see at its corner
 
     def __getitem__(self, extents: tuple[Extent, Extent]) -> "View":
         return View(self, *extents)
@@ -63,8 +64,7 @@ class View:
 class Kernels(Protocol):
     """Each call updates its last view, and does nothing if any of its views is empty.
 
-    Views may share a buffer, if they do not overlap. Only `herk`, `trsm` and `potrf` can update an
-    adjoint view.
+    Views may share a buffer, if they do not overlap. `gemm` cannot update an adjoint view.
     """
 
     @property
@@ -92,6 +92,15 @@ class Kernels(Protocol):
     def potrf(self, a: View) -> jax.Array:
         """a = u^H u for one tile, on its upper triangle. Returns LAPACK's info."""
 
+    def copy(self, a: View, b: View) -> None:
+        """b = a"""
+
+    def hemv(self, a: View, x: Buffer, y: Buffer) -> None:
+        """Adds my share of A v to y, for a Hermitian A whose tiles may stand for their mirrors.
+
+        x is one row: v for my columns, and then for my rows. y is the same, in the other order.
+        """
+
     # These factor the transpose of a view that has all of its buffer's rows, and the columns from
     # some tile on. They return zeros for an empty view.
 
@@ -103,16 +112,18 @@ class Kernels(Protocol):
 
 
 def sweep(
-    steps: int,
+    steps: int | range,
     step: Callable[[Index], None],
     *buffers: Buffer,
     reverse: bool = False,
     until: Buffer | None = None,
 ) -> None:
-    """Calls step(k) for each k < steps in one compiled loop. It may update `buffers` only.
+    """Calls step(k) for each of the steps, in one compiled loop. It may update `buffers` only.
 
     It stops early once `until`, one of them that is the same on every rank, is not zero.
     """
+
+    span = range(steps) if isinstance(steps, int) else steps
 
     def bind(arrays: tuple[jax.Array, ...]) -> None:
         for buffer, array in zip(buffers, arrays, strict=True):
@@ -121,16 +132,16 @@ def sweep(
     def body(k: Index, arrays: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         bind(arrays)
         k = jnp.asarray(k, jnp.int32)
-        step(steps - 1 - k if reverse else k)
+        step(span.start + span.stop - 1 - k if reverse else k)
         return tuple(buffer.array for buffer in buffers)
 
     start = tuple(buffer.array for buffer in buffers)
     if until is None:
-        return bind(lax.fori_loop(0, steps, body, start))
+        return bind(lax.fori_loop(span.start, span.stop, body, start))
     flag = buffers.index(until)
     _, end = lax.while_loop(
-        lambda state: (state[0] < steps) & (state[1][flag] == 0),
+        lambda state: (state[0] < span.stop) & (state[1][flag] == 0),
         lambda state: (state[0] + 1, body(*state)),
-        (0, start),
+        (span.start, start),
     )
     bind(end)

@@ -8,16 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._layout import Index, Span
-from .interface import View
+from .interface import Buffer, View
 
 _INFO = jax.ShapeDtypeStruct((), jnp.int32)
 
 
 def _window(view: View) -> list[Index]:
     window: list[Index] = []
-    for extent, size in zip((view.rows, view.cols), view.buffer.array.shape, strict=True):
+    shape, origin = view.buffer.array.shape, view.buffer.origin
+    for extent, size, start in zip((view.rows, view.cols), shape, origin, strict=True):
         if isinstance(extent, Span):
-            window += [extent.start * extent.line.block, extent.count * extent.line.block]
+            window += [extent.start * extent.line.block - start, extent.count * extent.line.block]
         else:
             window += [0, size]
     return window
@@ -112,6 +113,22 @@ class NativeKernels:
     def potrf(self, a: View) -> jax.Array:
         (info,) = self._call("potrf_v2", a, results=(_INFO,), lower=a.adjoint)
         return info
+
+    def copy(self, a: View, b: View) -> None:
+        self._call("copy_v1", a, b, adjoint=a.adjoint != b.adjoint)
+
+    def hemv(self, a: View, x: Buffer, y: Buffer) -> None:
+        assert isinstance(a.rows, Span) and isinstance(a.cols, Span)
+        self._call(
+            "hemv_v1",
+            a,
+            x.whole,
+            y.whole,
+            indices=(a.rows.first, a.cols.first),
+            block=np.int64(a.rows.line.block),
+            row_stride=np.int64(a.rows.line.parts),
+            col_stride=np.int64(a.cols.line.parts),
+        )
 
     def getrf(self, a: View) -> jax.Array:
         # Two words for each pivot, since JAX may have no 64-bit integers.

@@ -26,11 +26,11 @@ def _counts(view: View) -> tuple[Index, Index]:
 def _locate(view: View, i: Index, j: Index) -> tuple[tuple[Index, Index], tuple[int, int]]:
     """The corner and shape of the window's tile (i, j)."""
     (row, height), (col, width) = (
-        ((extent.start + k) * extent.line.block, extent.line.block)
+        ((extent.start + k) * extent.line.block - origin, extent.line.block)
         if isinstance(extent, Span)
         else (0, size)
-        for extent, k, size in zip(
-            (view.rows, view.cols), (i, j), view.buffer.array.shape, strict=True
+        for extent, k, size, origin in zip(
+            (view.rows, view.cols), (i, j), view.buffer.array.shape, view.buffer.origin, strict=True
         )
     )
     return (row, col), (height, width)
@@ -171,6 +171,15 @@ class PortableKernels:
         u, info = lax.cond(_filled(a), upper_cholesky, lambda tile: (tile, jnp.int32(0)), tile)
         _store(a, 0, 0, u)
         return info
+
+    def copy(self, a: View, b: View) -> None:
+        _update(b, _filled(a), lambda tile, i, j: _tile(a, i, j))
+
+    def hemv(self, a: View, x: Buffer, y: Buffer) -> None:
+        height, width = a.buffer.array.shape
+        product = Buffer(y.array[:, :height].T)
+        self.gemm(1, a, Buffer(x.array[:, :width].T)[a.cols, :], product[a.rows, :])
+        y.array = y.array.at[:, :height].set(product.array.T)
 
     def getrf(self, a: View) -> jax.Array:
         def factor(panel: jax.Array) -> tuple[jax.Array, jax.Array]:

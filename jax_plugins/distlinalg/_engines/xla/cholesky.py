@@ -3,14 +3,28 @@
 XLA's arrays are row-major, which makes U the factor that LAPACK and cuSOLVERMp call lower.
 """
 
+import functools
+import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from ..._layout import Index, Matrix, Span
+from ..._layout import Grid, Index, Matrix, Span, ceil_div
 from ..kernels import Buffer, Kernels, View, sweep
 from .tiled import Tiled, as_stored
+
+_STAGES = 4
+_SHORTEST_STAGE = 8  # tiles
+
+
+def _stages(tiles: int, grid: Grid) -> list[range]:
+    """Shapes are static, so panels get shorter only from one compiled loop to the next."""
+    turn = math.lcm(grid.rows, grid.cols)
+    length = turn * ceil_div(tiles, _STAGES * turn)
+    if grid.size == 1 or length < _SHORTEST_STAGE:
+        return [range(tiles)]
+    return [range(k, min(k + length, tiles)) for k in range(0, tiles, length)]
 
 
 def factor(
@@ -49,30 +63,31 @@ def factor(
         j = cols.onward(jnp.minimum(i.first, cols.tiles))
         kernels.herk(-1, mirror[row, i].H, panel[row, j], a[i, j])
 
-    def step(k: Index) -> None:
+    def step(first: int, k: Index) -> None:
         finish_row(k)
         if grid.size == 1:
             update(rows.after(k), a, a, rows.at(k))
         else:
-            panel = a.row_panel(k)
+            panel = a.row_panel(k, first)
             update(rows.after(k), panel, a.for_my_rows(panel))
 
-    def step_ahead(k: Index) -> None:
+    def step_ahead(first: int, k: Index) -> None:
         # Row k alone is brought up to date, and sets out while the rest is.
         update(rows.at(k).when(k > 0), last[0], last[1])
         finish_row(k)
-        panel = a.row_panel(k)
+        panel = a.row_panel(k, first)
         mirror = a.for_my_rows(panel)
         update(rows.after(k).when(k > 0), last[0], last[1])
         last[0].array, last[1].array = panel.array, mirror.array
 
-    ahead = kernels.overlaps and grid.size > 1
-    last = [
-        Buffer(jnp.zeros((rows.block, x.local_size), a.array.dtype)) for x in (cols, rows) * ahead
-    ]
-    sweep(
-        rows.tiles, step_ahead if ahead else step, a, info, *last, until=info if give_up else None
-    )
+    lines = (cols, rows) if kernels.overlaps and grid.size > 1 else ()
+    last = [Buffer(jnp.zeros((rows.block, line.local_size), a.array.dtype)) for line in lines]
+    for stage in _stages(rows.tiles, grid):
+        for i, line in enumerate(lines):
+            start = line.offset(stage.start)
+            last[i] = Buffer(last[i].array[:, start - line.local_size :], (0, start))
+        each = functools.partial(step_ahead if last else step, stage.start)
+        sweep(stage, each, a, info, *last, until=info if give_up else None)
     return a.matrix(), info.array
 
 

@@ -83,7 +83,7 @@ class XlaEngine:
     def cholesky(self, a: Matrix, b: Matrix | None = None, *, read: str, wants: Names) -> list[Any]:
         def directly(a: Matrix) -> list[Any]:
             c = self._square(a, a.H) if read == "both" else self.tiles(a)
-            broken = ~jnp.isfinite(c.stored).all()
+            broken = ~scaling.all_finite(c.stored)
             if "failed" in wants:  # Looked at first, so that the factorization can work in place.
                 held, broken = lax.optimization_barrier((c.stored, broken))
                 c = c.holding(held)
@@ -181,6 +181,7 @@ class XlaEngine:
         self, t: Matrix, b: Matrix, *, lower: bool, adjoints: tuple[bool, ...], unit: bool
     ) -> list[Matrix]:
         n, (p, q) = t.shape[0], t.layout.table.shape
+        b = b if unit else b.holding(diagonals.unless_infinite(t.diagonal(), b.local))
         if self.plan.narrow(b.shape) and n % math.lcm(p, q) == 0:
             # Moving t would cost more than the solve. Its blocks are cut into squares, and stay.
             side = n // math.lcm(p, q)
@@ -239,7 +240,9 @@ class XlaEngine:
         """The Cholesky factor, one info for all ranks, and the factor's diagonal."""
         u, mine = self.potrf(pad_diagonal(a))
         diagonal = (u.H if u.adjoint else u).diagonal().real
-        past = len(diagonal) + 1
+        # Read first, so that what follows can work in place.
+        stored, diagonal = lax.optimization_barrier((u.stored, diagonal))
+        u, past = dataclasses.replace(u, stored=stored), len(diagonal) + 1
         # Libraries let NaN and Inf through, but the diagonal shows them.
         first = diagonals.first_bad(jnp.isfinite(diagonal) & (diagonal > 0), mine)
         return u, a.grid.min(jnp.where(first > 0, first, past).clip(max=past)) % past, diagonal

@@ -22,22 +22,22 @@ def _reflect(
 ) -> None:
     """C(:, cols) = (I - V T V^H) C(:, cols), for panel k's reflectors, or the adjoint's.
 
-    `stored` is my rows of the panel. Each vector begins `shift` rows below the diagonal.
+    `stored` is the adjoint of my rows of the panel. Vectors begin `shift` rows below the diagonal.
     """
     block, rows = len(tau), c.rows.onward(k)
-    depth = c.rows.indices()[:, None] - (k * block + shift + jnp.arange(block))
-    v = Buffer(jnp.where(depth > 0, stored, (depth == 0).astype(stored.dtype)))
+    depth = c.rows.indices() - (k * block + shift + jnp.arange(block))[:, None]
+    vh = Buffer(jnp.where(depth > 0, stored, (depth == 0).astype(stored.dtype)))[:, rows]
     gram, w, tw = (
         Buffer(jnp.zeros((block, n), tau.dtype)) for n in (block, *[c.cols.local_size] * 2)
     )
-    kernels.gemm(1, v[rows, :].H, v[rows, :], gram.whole)
-    kernels.gemm(1, v[rows, :].H, c[rows, cols], w[:, cols])
+    kernels.gemm(1, vh, vh.H, gram.whole)
+    kernels.gemm(1, vh, c[rows, cols], w[:, cols])
     gram.array, w.array = c.grid.sum_down((gram.array, w.array))
     # T^-1 is diag(1 / tau) plus the strict upper triangle of V^H V. Some tau may be zero.
     t = Buffer(jnp.diag(tau))
     kernels.trsm(Buffer(tau[:, None] * gram.array).whole, t.whole, unit=True)
     kernels.gemm(1, t.whole.H if adjoint else t.whole, w[:, cols], tw[:, cols])
-    kernels.gemm(-1, v[rows, :], tw[:, cols], c[rows, cols])
+    kernels.gemm(-1, vh.H, tw[:, cols], c[rows, cols])
 
 
 def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
@@ -47,11 +47,11 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
     scalars = Buffer(jnp.zeros((steps, block), a.array.dtype))
 
     def step(k: Index) -> None:
-        panel, tau = a.factor_column(k, kernels.geqrf)
+        panel, tau = a.factor_column(k, kernels.geqrf, kernels)
         scalars.write((k, 0), tau[None])
-        stored = a.rows.pick(panel.array.conj().T)
-        _reflect(a, a.cols.after(k), k, stored, tau, kernels, adjoint=True)
-        a.set_column(k, stored, k * block)
+        mine, rows = Buffer(a.rows.pick(panel.array.T).T), a.rows.onward(k)
+        kernels.copy(mine[:, rows].H, a[rows, a.cols.at(k)])
+        _reflect(a, a.cols.after(k), k, mine.array, tau, kernels, adjoint=True)
 
     sweep(steps, step, a, scalars)
     return a.matrix(), scalars.array.ravel()[: min(matrix.shape)]
@@ -72,7 +72,7 @@ def apply(
 
     def step(k: Index) -> None:
         cols = c.cols.onward(k) if triangular else c.cols.all()
-        stored = Tiled(reflectors).column_panel(k).array
+        stored = Tiled(reflectors).column_panel(k).array.conj().T
         _reflect(c, cols, k, stored, scalars[k], kernels, shift=shift)
 
     sweep(len(scalars), step, c, reverse=True)

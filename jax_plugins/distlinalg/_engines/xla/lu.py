@@ -19,7 +19,7 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
     def step(k: Index) -> None:
         # One rank pivots the whole panel, so no column needs a collective of its own.
         top = k * block
-        panel, swaps = a.factor_column(k, kernels.getrf)
+        panel, swaps = a.factor_column(k, kernels.getrf, kernels)
         swaps = (swaps - 1).clip(0)
         pivots.write((k, 0), top + swaps[None])
 
@@ -37,9 +37,8 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
         lh = Buffer(rows.pick(panel.array.T).T)
         i, j = rows.after(k), cols.after(k)
         kernels.gemm(-1, lh[:, i].H, u[:, j], a[i, j])
-        # Stored last: XLA:CPU copies a matrix that goes from such a write straight to a kernel.
-        a.set_row(k, u.array)
-        a.set_column(k, lh.array.conj().T, top)
+        kernels.copy(u[:, cols.all()], a[rows.at(k), cols.all()])
+        kernels.copy(lh[:, rows.onward(k)].H, a[rows.onward(k), cols.at(k)])
 
     sweep(steps, step, a, pivots)
     return a.matrix(), pivots.array.ravel()[: min(matrix.shape)]

@@ -83,6 +83,7 @@ class _System:
         """The solution, and whether it is accurate. `size` is the matrix's typical row norm."""
         b, (n, width) = self.b.local, self.b.shape
         eps, probe = float(jnp.finfo(b.dtype).eps), np.arange(width) == width - 1
+        limit = max(4, math.sqrt(n) / 4)  # a product's own rounding is about a third of this
 
         def roundoff(x: jax.Array) -> jax.Array:
             return eps * (size * _norms(x) + _norms(b))
@@ -98,7 +99,7 @@ class _System:
                 alpha = jnp.where(curvature > 0, rho / curvature, jnp.nan)
             x, r = (jnp.where(s.excess <= 0, y, y + alpha * d) for y, d in ((s.x, z), (s.r, -az)))
             # Were the matrix singular or indefinite, the random column could not get this far.
-            goal = jnp.where(probe, 0.01 / n * _norms(b), roundoff(x))
+            goal = jnp.where(probe, 0.01 / n * _norms(b), max(1, limit / 8) * roundoff(x))
             # Every rank must take the same number of steps, however it rounds.
             excess = jnp.log(_norms(r) / goal)
             excess = self.a.grid.max(
@@ -117,7 +118,7 @@ class _System:
         start = _State(0, zeros, b, zeros, 0 * ones, jnp.where(_norms(b) == 0, -ones, ones), ones)
         end = lax.while_loop(promising, step, start)
         # That residual was only updated, and does not show rounding.
-        accurate = _norms(b - self.times(end.x)) <= max(4, math.sqrt(n) / 4) * roundoff(end.x)
+        accurate = _norms(b - self.times(end.x)) <= limit * roundoff(end.x)
         return end.x, ((accurate | probe) & (end.excess <= 0)).all()
 
 

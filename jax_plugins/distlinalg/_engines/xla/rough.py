@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ..._layout import Index, Matrix
-from ..kernels import Buffer, Kernels, View, sweep
+from ..._layout import Index, Matrix, ceil_div
+from ..batched import batched_call
+from ..kernels import Buffer, Kernels, NativeKernels, View, sweep
 from . import cholesky, lu, triangular
 from .product import dot
 from .tiled import Tiled
@@ -20,16 +21,22 @@ _SMALLEST_HALF = 64
 # Up to this condition number, a tile's inverse is as good as a solve with it.
 _TAME = 3
 _FEW_COLUMNS = 4
+_STAGES = 3
 
 
-def _inverse(u: jax.Array) -> jax.Array:
+def _inverse(u: jax.Array, peers: int) -> jax.Array:
     """Of upper triangles. Both halves go as one batch, so there are log n steps and not n."""
     n = u.shape[-1]
     if n % 2 or n < 2 * _SMALLEST_HALF:
         return lax.linalg.triangular_solve(u, jnp.broadcast_to(jnp.eye(n, dtype=u.dtype), u.shape))
     h = n // 2
-    first, second = _inverse(jnp.stack([u[..., :h, :h], u[..., h:, h:]]))
-    corner = -dot(dot(first, u[..., :h, h:]), second)
+    first, second = _inverse(jnp.stack([u[..., :h, :h], u[..., h:, h:]]), peers)
+
+    def times(a: jax.Array, b: jax.Array) -> jax.Array:
+        # XLA:GPU would take most of a minute to tune its own products of all these sizes.
+        return batched_call("gemm", [a, b], [((h, h), u.dtype)], overwrites=0, peers=peers)[0]
+
+    corner = -times(times(first, u[..., :h, h:]), second)
     return jnp.block([[first, corner], [jnp.zeros_like(corner), second]])
 
 
@@ -61,25 +68,33 @@ def _solve(u: Matrix, rhs: Matrix) -> Matrix:
         x.array = lax.dynamic_update_slice_in_dim(x.array, x_k, k * block, 0)
         return x_k
 
-    def forward(k: Index) -> None:
+    def forward(first: int, k: Index) -> None:
         # `mine` is my tiles' part of U^H X. What falls before tile k + 1 is never read again.
+        start = cols.offset(first)
         x_k = solve_tile(k, grid.broadcast(tile(mine, cols.offset(k)), cols.owns(k)), adjoint=True)
-        mine.array += _times(row(k), jnp.where(rows.owns(k), x_k, 0), adjoint=True)
+        part = _times(row(k)[:, start:], jnp.where(rows.owns(k), x_k, 0), adjoint=True)
+        mine.array += jnp.pad(part, ((start, 0), (0, 0)))
 
-    def backward(k: Index) -> None:
+    def backward(first: int, k: Index) -> None:
+        start = cols.offset(first)
         solved = jnp.where(cols.indices()[:, None] >= (k + 1) * block, cols.pick(x.array), 0)
-        known = grid.broadcast(_times(row(k), solved, adjoint=False), rows.owns(k))
-        solve_tile(k, known, adjoint=False)
+        known = _times(row(k)[:, start:], solved[start:], adjoint=False)
+        solve_tile(k, grid.broadcast(known, rows.owns(k)), adjoint=False)
 
-    sweep(rows.tiles, forward, x, mine)
-    sweep(rows.tiles, backward, x, reverse=True)
+    # Shapes are static, so a stage reads its rows from where the first one's diagonal is.
+    length = ceil_div(rows.tiles, _STAGES)
+    stages = [range(k, min(k + length, rows.tiles)) for k in range(0, rows.tiles, length)]
+    for stage in stages:
+        sweep(stage, functools.partial(forward, stage.start), x, mine)
+    for stage in reversed(stages):
+        sweep(stage, functools.partial(backward, stage.start), x, reverse=True)
     return rhs.holding(x.array[:n])
 
 
-def by_cholesky(matrix: Matrix, kernels: Kernels) -> Preconditioner:
+def by_cholesky(matrix: Matrix, kernels: NativeKernels) -> Preconditioner:
     def divide(a: Tiled, k: Index, diagonal: View) -> None:
         u_kk = jnp.triu(a.diagonal_tile(k) if diagonal.buffer is a else diagonal.buffer.array)
-        inverse = Buffer(_inverse(u_kk))
+        inverse = Buffer(_inverse(u_kk, kernels.peers))
         tame = jnp.linalg.norm(u_kk) * jnp.linalg.norm(inverse.array) <= _TAME * len(u_kk)
         here, by_product, by_solve = a.rows.at(k), *(a.cols.after(k).when(c) for c in (tame, ~tame))
         old = Buffer(a.read((a.rows.offset(k), 0), (a.rows.block, a.cols.local_size)))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ..._layout import Index, Layout, Line, Matrix, redistribute
-from ..kernels import Buffer, Extent, View
+from ..kernels import Buffer, Extent, Kernels, View
 
 
 class Tiled(Buffer):
@@ -31,10 +31,13 @@ class Tiled(Buffer):
         """Meaningful on its owner only."""
         return self.read(self.corner(k), (self.rows.block, self.cols.block))
 
-    def row_panel(self, k: Index) -> Buffer:
-        """Tile row k, in my columns."""
-        row = self.read((self.rows.offset(k), 0), (self.rows.block, self.cols.local_size))
-        return Buffer(self.grid.broadcast_down(row, self.rows.owns(k)))
+    def row_panel(self, k: Index, first: int = 0) -> Buffer:
+        """Tile row k, in my columns from tile `first` on, which begins a round of both sides."""
+        start = self.cols.offset(first)
+        row = self.read(
+            (self.rows.offset(k), start), (self.rows.block, self.cols.local_size - start)
+        )
+        return Buffer(self.grid.broadcast_down(row, self.rows.owns(k)), (0, start))
 
     def column_panel(self, k: Index) -> Buffer:
         """Tile column k, in my rows."""
@@ -47,24 +50,24 @@ class Tiled(Buffer):
         return self.grid.sum(self.rows.spread(column, self.cols.owns(k)))
 
     def factor_column(
-        self, k: Index, routine: Callable[[View], jax.Array]
+        self, k: Index, routine: Callable[[View], jax.Array], kernels: Kernels
     ) -> tuple[Buffer, jax.Array]:
         """Has one rank factor tile column k, from the diagonal down, by a kernel for panels.
 
-        Gives every rank that column's adjoint at its full height, and the routine's scalars.
+        Gives every rank that part's adjoint, at full height, and the routine's scalars.
         """
         rows, grid = self.rows, self.grid
-        column = self.read((0, self.cols.offset(k)), (rows.local_size, self.cols.block))
-        panel = Buffer(grid.sum_down(rows.spread(column)).conj().T)
+        # Tied to this step, or XLA would make the zeros ahead of the loop and copy them.
+        zero = jnp.where(k < 0, 1, 0).astype(self.array.dtype)
+        panel = Buffer(jnp.full((self.cols.block, rows.local_size), zero))
+        kernels.copy(self[rows.onward(k), self.cols.at(k)].H, panel[:, rows.onward(k)])
+        self.array, panel.array = jax.lax.optimization_barrier((self.array, panel.array))
+        panel.array = grid.sum_down(rows.spread(panel.array.T).T)
         scalars = routine(panel[:, rows.undivided().onward(k).when(self.owns(k))])
-        panel.array, scalars = grid.broadcast((panel.array, scalars), self.owns(k))
+        if grid.rows > 1:
+            panel.array = jnp.where(self.owns(k), panel.array, 0)
+        panel.array, scalars = grid.sum((panel.array, scalars))
         return panel, scalars.conj()
-
-    def set_column(self, k: Index, mine: jax.Array, start: Index) -> None:
-        """Replaces my rows of tile column k, from global row `start` on."""
-        corner = 0, self.cols.offset(k)
-        replaced = self.cols.owns(k) & (self.rows.indices() >= start)[:, None]
-        self.write(corner, jnp.where(replaced, mine, self.read(corner, mine.shape)))
 
     def whole_rows(self, *indices: jax.Array) -> list[jax.Array]:
         """The rows with each of these lists of global indices, in my columns."""
@@ -86,8 +89,10 @@ class Tiled(Buffer):
         """The tiles of a row panel whose numbers are those of my tile rows."""
         if self.grid.size == 1:
             return row_panel
-        tiles, mine = _redeal(row_panel.array, 1, self.cols, self.rows)
-        return Buffer(self.grid.broadcast_across(tiles, mine))
+        skipped = row_panel.origin[1] * self.cols.parts
+        cols, rows = (dataclasses.replace(x, size=x.size - skipped) for x in (self.cols, self.rows))
+        tiles, mine = _redeal(row_panel.array, 1, cols, rows)
+        return Buffer(self.grid.broadcast_across(tiles, mine), (0, skipped // rows.parts))
 
     def for_my_columns(self, column_panel: Buffer) -> Buffer:
         """The tiles of a column panel whose numbers are those of my tile columns."""

@@ -46,10 +46,11 @@ def reduce(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array, jax.Arr
             v, tau, beta = _reflector(x, j + 1)
             found.write((j, 0), jnp.stack([tau, x[j], beta])[None])
 
-            i, rest = rows.onward(k), cols.onward(k)
-            product = Buffer(jnp.zeros((rows.local_size, 1), dtype))
-            kernels.gemm(1, a[i, rest], Buffer(cols.pick(v)[:, None])[rest, :], product[i, :])
-            y = a.grid.sum(rows.spread(product.array[:, 0]))
+            given = Buffer(jnp.concatenate([cols.pick(v), rows.pick(v)])[None])
+            product = Buffer(jnp.zeros_like(given.array))
+            kernels.hemv(a[rows.onward(k), cols.onward(k)], given, product)
+            by_rows, by_cols = jnp.split(product.array[0], [rows.local_size])
+            y = a.grid.sum(rows.spread(by_rows) + cols.spread(by_cols))
             y -= dot(partners(dot(vw.array, v.conj())).conj(), vw.array)
             y = jnp.where(jnp.arange(height) > j, y, 0)
             w = tau * y - abs(tau) ** 2 / 2 * dot(v.conj(), y).real * v
@@ -59,7 +60,7 @@ def reduce(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array, jax.Arr
         left, right = Buffer(rows.pick(vw.array.T)), Buffer(cols.pick(partners(vw.array).T))
         i, j = rows.after(k), cols.after(k)
         kernels.gemm(-1, left[i, :], right[j, :].H, a[i, j])
-        a.set_column(k, left.array[:, ::2], 0)
+        kernels.copy(Buffer(left.array[:, ::2])[rows.all(), :], a[rows.all(), cols.at(k)])
 
     sweep(rows.tiles, step, a, found)
     tau, diagonal, subdiagonal = found.array[:n].T

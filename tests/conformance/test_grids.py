@@ -1,0 +1,32 @@
+"""Meshes that are reshaped into another grid, whose ranks are then out of order."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from support import assert_factors, assert_product, assert_solves, positive, random
+
+from jax_plugins import distlinalg as dl
+
+pytestmark = [pytest.mark.composite, pytest.mark.distributed]
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_flat_mesh(on, side):
+    shape = (jax.device_count(), 1)
+    on = dataclasses.replace(on, mesh=dl.make_mesh(shape[::-1] if side else shape))
+    a, b = positive(64), random((64, 2))
+
+    def job(a, b):
+        factors = [dl.cho_factor(a, lower)[0] for lower in (False, True)]
+        solutions = [dl.solve(a, b, assume_a=kind) for kind in ("pos", "gen")]
+        return factors, [*solutions, dl.cho_solve((factors[1], True), b)], dl.polar(a[::-1])
+
+    (upper, lower), solutions, (u, p) = on.run(job, a, b)
+    assert_factors(a, upper.T)
+    assert_factors(a, lower)
+    for x in solutions:
+        assert_solves(a, x, b)
+    assert_product(a[::-1], u, p)
+    np.testing.assert_allclose(u, np.eye(64)[::-1], atol=1e-12)
