@@ -90,8 +90,10 @@ def abstract(shape, mesh, *spec, dtype="float64"):
 class Program:
     """A function compiled as a user would compile it."""
 
-    def __init__(self, f, *args):
-        self.compiled = jax.jit(f).lower(*args).compile({"xla_backend_optimization_level": 1})
+    def __init__(self, f, *args, **keywords):
+        self.compiled = (
+            jax.jit(f, **keywords).lower(*args).compile({"xla_backend_optimization_level": 1})
+        )
         self.text = self.compiled.as_text()
 
     @property

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -161,3 +162,14 @@ def test_ranks_do_not_outlive_the_launcher(tmp_path, number):
 def test_mistakes(arguments, message):
     done = command(*arguments)
     assert done.returncode != 0 and message in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI and its ScaLAPACK")
+@pytest.mark.slow
+def test_bench_against_scalapack():
+    jobs = "cho_factor", "lu_factor", "qr-raw", "eigh"
+    done = command(
+        "bench", *jobs, "-n", 200, "--engine", "local", "--repeats", 1, JAX_NUM_CPU_DEVICES="2"
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("ScaLAPACK, block 64  ") == 4 and "wrong" not in done.stdout

@@ -27,9 +27,10 @@ SMALL_ORDER = 256
 _LARGE_ORDER = 4096
 # The reduction to tridiagonal form does 8 n^2 flops on every rank for each column of a tile.
 TRIDIAGONAL_BLOCK = 32
-# From this order on, a rough factorization and refinement beat the direct method.
+# From this order on, a rough factorization and refinement beat Cholesky; from 1.5 times it, LU.
 REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
 _COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
+_MOST_RANKS_FOR_ROUGH_LU = 16  # Its panels go whole to every rank, which cuSOLVERMp's do not.
 _REFINEMENT_SHARDS = 3  # the matrix, a copy for the direct method, and room to spare
 # From this many entries on, a tall matrix is factored by products.
 PRODUCT_QR_ENTRIES = 1 << 21
@@ -178,7 +179,8 @@ def _passes(problem: Problem, machine: Machine, options: Options) -> int:
     if not (wanted and options.precision == "auto" and machine.platform in NATIVE_BLOCK_SIZES):
         return 0
     (n, _), (_, columns) = problem.matrices[:2]
-    pays = n >= REFINED_ORDERS[machine.platform] and columns <= max(1, n // _COLUMNS_TO_ORDER)
+    least = REFINED_ORDERS[machine.platform] * (1.5 if problem.operation == "lu" else 1)
+    pays = n >= least and columns <= max(1, n // _COLUMNS_TO_ORDER)
     on_cpu, single = machine.platform == "cpu", np.finfo(problem.dtype).bits == 32
     if not pays or (on_cpu and single) or not _fits(problem, machine, _REFINEMENT_SHARDS):
         return 0
@@ -301,6 +303,7 @@ def choose(problem: Problem, machine: Machine, options: Options) -> Plan:
     plan = Plan(engine, reason, batch_axes, (rows, cols), parts, grid, min(block, order), largest)
     dealing = _dealing(problem, plan)
     few = problem.operands > 1 and plan.narrow(problem.matrices[1])
+    few &= problem.operation != "lu" or grid.size <= _MOST_RANKS_FOR_ROUGH_LU
     return dataclasses.replace(
         plan,
         grid=grid.of(dealing.tiles) if dealing else grid,

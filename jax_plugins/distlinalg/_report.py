@@ -47,7 +47,7 @@ def traffic(jaxpr: Any, ranks: int) -> tuple[float, int]:
         name, groups = equation.primitive.name, equation.params.get("axis_index_groups")
         size = len(groups[0]) if groups else ranks
         share = (size - 1) / size
-        factor = {"all_gather": size - 1, "all_to_all": share}.get(name)
+        factor = {"all_gather": size - 1, "all_to_all": share, "ppermute": 1}.get(name)
         factor = 2 * share if name in ("psum", "pmin", "pmax") else factor
         if factor is not None:
             sent, calls = sent + factor * _bytes(equation.invars), calls + 1
@@ -68,6 +68,16 @@ def _memory(problem: Problem, plan: Plan, machine: Machine, itemsize: int) -> in
     return itemsize * (batch * held + rows * cols + 3 * plan.block * (rows + cols))
 
 
+def _method(plan: Plan) -> str:
+    steps = {
+        "refinement first": plan.passes,
+        "CholeskyQR first": plan.by_products,
+        "tiles by a shuffle": plan.shuffled,
+        "tiles dealt in place": plan.dealing and not plan.shuffled,
+    }
+    return ", ".join(name for name, taken in steps.items() if taken)
+
+
 def report(name: str, problem: Problem, plan: Plan, machine: Machine, program: Any) -> None:
     dtype, grid = program.in_avals[0].dtype, plan.grid
     operands = ", ".join(f"{dtype}{list(aval.shape)}" for aval in program.in_avals)
@@ -82,6 +92,7 @@ def report(name: str, problem: Problem, plan: Plan, machine: Machine, program: A
         "grid": f"{grid.rows}x{grid.cols}" + (f" over {', '.join(grid.axes)}" if grid.axes else ""),
         "batch": batch_axes and f"{machine.size(batch_axes)} groups over {', '.join(batch_axes)}",
         "block size": plan.block or "whole matrices",
+        "method": _method(plan),
         "bytes per device": f"about {format_bytes(memory)}",
         "bytes exchanged": exchanged,
     }

@@ -1,4 +1,4 @@
-"""Meshes that are reshaped into another grid, whose ranks are then out of order."""
+"""Reshaped grids, whose ranks are out of order, and long factorizations."""
 
 import dataclasses
 
@@ -9,9 +9,10 @@ from support import assert_factors, assert_product, assert_solves, positive, ran
 
 from jax_plugins import distlinalg as dl
 
-pytestmark = [pytest.mark.composite, pytest.mark.distributed]
+pytestmark = pytest.mark.distributed
 
 
+@pytest.mark.composite
 @pytest.mark.parametrize("side", [0, 1])
 def test_flat_mesh(on, side):
     shape = (jax.device_count(), 1)
@@ -30,3 +31,11 @@ def test_flat_mesh(on, side):
         assert_solves(a, x, b)
     assert_product(a[::-1], u, p)
     np.testing.assert_allclose(u, np.eye(64)[::-1], atol=1e-12)
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_enough_tiles_for_panels_to_shorten(on, lower):
+    a = positive(72, "complex128")
+    with dl.options(block_size=2):
+        factor = on.run(lambda a: dl.cho_factor(a, lower)[0], a)
+    assert_factors(a, factor if lower else factor.conj().T)

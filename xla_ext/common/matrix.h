@@ -71,6 +71,7 @@ struct Matrix {
             std::max<int64_t>(rows, 1)};
   }
 
+  bool operator==(const Matrix&) const = default;
   bool empty() const { return rows == 0 || cols == 0; }
   int64_t bytes() const { return rows * cols * SizeOf(type); }
 

@@ -6,7 +6,8 @@
 // call with an empty window does nothing. An argument with no entries stands for the last one,
 // which XLA would copy if it were passed twice.
 //
-// The indices of a product may end with the `passes` of Backend::Multiplier.
+// The indices of a product may end with the `passes` of Backend::Multiplier. On a GPU, such a
+// product reads its factors before it writes, so they may overlap its result.
 
 #ifndef XLA_EXT_COMMON_TILES_H_
 #define XLA_EXT_COMMON_TILES_H_

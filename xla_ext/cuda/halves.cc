@@ -10,26 +10,28 @@ constexpr int kTopExponent = 14, kWidestShift = 48;
 constexpr int64_t kAlignment = 64;  // entries
 constexpr int64_t kRowsPerThread = 16;
 
-// The kernels give a warp a stretch of one column.
-int64_t Threads(const Matrix& m) {
-  const int64_t stretch = kWarpSize * kRowsPerThread;
-  return (m.rows + stretch - 1) / stretch * kWarpSize * m.cols;
+// Runs one of the kernels that take a real matrix first, in stretches of a column.
+template <typename... Args>
+void Launch(Stream& stream, const char* kernel, const Matrix& m, Args... args) {
+  const int64_t reals = IsComplex(m.type) ? 2 : 1, stretch = kWarpSize * kRowsPerThread;
+  const int64_t threads = (m.rows * reals + stretch - 1) / stretch * kWarpSize * m.cols;
+  stream.Launch(kernel, threads, m.data, m.rows * reals, m.cols, m.ld * reals, args...);
 }
 
 }  // namespace
 
 HalfProduct::HalfProduct(Stream& stream, int passes, Operand a, Operand b)
     : passes_(passes), reals_(IsComplex(a.stored.type) ? 2 : 1), depth_(a.cols() * reals_) {
+  const bool mirrored = a.stored == b.stored && a.adjoint != b.adjoint;
   float largest[2];
   float* found = static_cast<float*>(stream.Allocate(sizeof(largest)));
   stream.Fill(found, 0, sizeof(largest));
-  for (const Matrix* m : {&a.stored, &b.stored}) {
-    stream.Launch("FindLargest", Threads(*m), m->data, m->rows, m->cols, m->ld, reals_,
-                  found + (m == &b.stored));
-  }
+  Launch(stream, "FindLargest", a.stored, found);
+  if (!mirrored) Launch(stream, "FindLargest", b.stored, found + 1);
   stream.CopyToHost(largest, found, sizeof(largest));
   left_ = Convert(stream, a, true, largest[0]);
-  right_ = Convert(stream, b, false, largest[1]);
+  const bool same = mirrored && passes == 1 && reals_ == 1;
+  right_ = same ? left_ : Convert(stream, b, false, largest[!mirrored]);
 }
 
 HalfProduct::Factor HalfProduct::Convert(Stream& stream, const Operand& x, bool left,
@@ -42,10 +44,21 @@ HalfProduct::Factor HalfProduct::Convert(Stream& stream, const Operand& x, bool 
   const Factor factor{
       static_cast<uint16_t*>(stream.Allocate(ld * (outer_first ? inner : outer) * 2)),
       outer_first ? 1 : ld, outer_first ? ld : 1, std::min(kTopExponent - exponent, kWidestShift)};
-  const Matrix& m = x.stored;
-  stream.Launch("SplitInHalves", Threads(m), m.data, m.rows, m.cols, m.ld, reals_, int{left},
-                int{x.adjoint}, std::ldexp(1.0f, factor.exponent), passes_, depth_, factor.data,
-                factor.outer_stride, factor.inner_stride);
+  // The small products come first, since tensor cores truncate as they add.
+  const int low_pass = passes_ == 1 ? -1 : !left;
+  const float scale = std::ldexp(1.0f, factor.exponent);
+  auto split = [&](float odd_scale, int64_t even, int64_t odd, int pair_step, int64_t col_step) {
+    Launch(stream, "SplitInHalves", x.stored, scale, odd_scale, factor.data + even,
+           factor.data + odd, pair_step, col_step, passes_, low_pass, depth_ * factor.inner_stride);
+  };
+  if (reals_ == 2 && !left && x.adjoint) {
+    split(-scale, 0, ld, 1, 2 * ld);
+  } else if (reals_ == 2 && left) {  // The adjoint of a 2x2 block is its transpose.
+    split(scale, 0, 1, 2, 2 * ld);
+    split(-scale, ld + 1, ld, 2, 2 * ld);
+  } else {
+    split(scale, 0, 1, 2, ld);
+  }
   return factor;
 }
 

@@ -97,39 +97,36 @@ extern "C" __global__ void Substitute64(const double* l, Index row_stride, Index
   Substitute(l, row_stride, col_stride, order, unit, alpha, b, entry_stride, vector_stride, count);
 }
 
-// Calls visit(row, column, real part, imaginary part) on this thread's share of a matrix whose
-// entries are `reals` floats each. A warp takes a stretch of one column.
-template <typename Visit>
-__device__ void VisitEntries(const float* m, Index rows, Index cols, Index ld, int reals,
-                             Visit visit) {
-  constexpr int kWarp = 32, kRowsPerThread = 16, kStretch = kWarp * kRowsPerThread;
-  const Index warp = ThreadIndex() / kWarp, stretches = (rows + kStretch - 1) / kStretch;
-  const Index col = warp / stretches, first = warp % stretches * kStretch + threadIdx.x % kWarp;
-  float re[kRowsPerThread], im[kRowsPerThread];
+// The kernels below give a warp a stretch of one column, of a matrix taken to be real.
+constexpr int kWarp = 32, kRowsPerThread = 16, kStretch = kWarp * kRowsPerThread;
+
+// This thread's entries, every 32nd from `row` on.
+struct Share {
+  __device__ Share(const float* m, Index rows, Index cols, Index ld) {
+    const Index warp = ThreadIndex() / kWarp, stretches = (rows + kStretch - 1) / kStretch;
+    col = warp / stretches, row = warp % stretches * kStretch + threadIdx.x % kWarp;
+    count = col < cols ? min((rows - row + kWarp - 1) / kWarp, Index{kRowsPerThread}) : 0;
+    m += row + col * ld;
 #pragma unroll
-  for (int i = 0; i < kRowsPerThread; ++i) {
-    const Index row = first + i * kWarp;
-    const bool inside = row < rows && col < cols;
-    re[i] = inside ? m[(row + col * ld) * reals] : 0;
-    im[i] = inside && reals == 2 ? m[(row + col * ld) * 2 + 1] : 0;
+    for (int i = 0; i < kRowsPerThread; ++i) values[i] = i < count ? m[i * kWarp] : 0;
   }
-#pragma unroll
-  for (int i = 0; i < kRowsPerThread; ++i) {
-    if (first + i * kWarp < rows && col < cols) visit(first + i * kWarp, col, re[i], im[i]);
-  }
-}
+
+  Index row, col;
+  int count;
+  float values[kRowsPerThread];
+};
 
 // Raises `largest` to the largest magnitude. Such floats are ordered as their bits are.
-extern "C" __global__ void FindLargest(const float* m, Index rows, Index cols, Index ld, int reals,
+extern "C" __global__ void FindLargest(const float* m, Index rows, Index cols, Index ld,
                                        int* largest) {
+  const Share share(m, rows, cols, ld);
   float mine = 0;
-  VisitEntries(m, rows, cols, ld, reals, [&](Index, Index, float re, float im) {
-    mine = fmaxf(mine, fmaxf(fabsf(re), fabsf(im)));
-  });
-  for (int distance = warpSize / 2; distance > 0; distance /= 2) {
+#pragma unroll
+  for (float x : share.values) mine = fmaxf(mine, fabsf(x));
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
     mine = fmaxf(mine, __shfl_down_sync(~0u, mine, distance));
   }
-  if (threadIdx.x % warpSize == 0 && __float_as_int(mine) > *largest) {
+  if (threadIdx.x % kWarp == 0 && __float_as_int(mine) > *largest) {
     atomicMax(largest, __float_as_int(mine));
   }
 }
@@ -146,28 +143,22 @@ __device__ float FromHalf(unsigned short half) {
   return x;
 }
 
-// See halves.h. The small products come first, since tensor cores truncate as they add.
+// See halves.h. Rows come in pairs, which are a complex number's parts or two real numbers, and
+// each half of a pair has its own scale and place. Pass `low_pass` gets the low parts.
 extern "C" __global__ void SplitInHalves(const float* m, Index rows, Index cols, Index ld,
-                                         int reals, int left, int adjoint, float scale, int passes,
-                                         Index depth, unsigned short* halves, Index outer_stride,
-                                         Index inner_stride) {
-  const Index pass = depth * inner_stride;
-  auto store = [&](Index at, float x) {
-    const unsigned short high = ToHalf(x);
-    halves[at + (passes - 1) * pass] = high;
-    if (passes == 1) return;
-    halves[at + left * pass] = high;
-    halves[at + !left * pass] = ToHalf(x - FromHalf(high));
-  };
-  VisitEntries(m, rows, cols, ld, reals, [&](Index row, Index col, float re, float im) {
-    const Index outer = left != adjoint ? row : col, inner = left != adjoint ? col : row;
-    const Index at = outer * (left ? reals : 1) * outer_stride + inner * reals * inner_stride;
-    re *= scale, im *= adjoint ? -scale : scale;
-    store(at, re);
-    if (reals == 1) return;
-    store(at + inner_stride, left ? -im : im);
-    if (!left) return;
-    store(at + outer_stride, im);
-    store(at + outer_stride + inner_stride, re);
-  });
+                                         float even_scale, float odd_scale, unsigned short* even,
+                                         unsigned short* odd, int pair_step, Index col_step,
+                                         int passes, int low_pass, Index pass_step) {
+  const Share share(m, rows, cols, ld);
+  const float scale = share.row % 2 ? odd_scale : even_scale;
+  unsigned short* to =
+      (share.row % 2 ? odd : even) + share.row / 2 * pair_step + share.col * col_step;
+  for (int pass = 0; pass < passes; ++pass, to += pass_step) {
+#pragma unroll
+    for (int i = 0; i < kRowsPerThread; ++i) {
+      const float x = scale * share.values[i];
+      const unsigned short high = ToHalf(x), low = ToHalf(x - FromHalf(high));
+      if (i < share.count) to[i * kWarp / 2 * pair_step] = pass == low_pass ? low : high;
+    }
+  }
 }

@@ -27,9 +27,13 @@ def _window(view: View) -> list[Index]:
 @dataclasses.dataclass(frozen=True)
 class NativeKernels:
     peers: int  # how many devices of this process share its cores
-    overlaps: bool = False
+    on_gpu: bool
     # With 1 or 3, a GPU rounds the single-precision factors of a product to 11 or 22 bits.
     passes: Index = 0
+
+    @property
+    def overlaps(self) -> bool:
+        return self.on_gpu
 
     def _call(
         self,

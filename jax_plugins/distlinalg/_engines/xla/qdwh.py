@@ -7,7 +7,7 @@ So that step is repeated until no singular value is small, and then three more c
 """
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,9 @@ import numpy as np
 from jax import lax
 
 from ..._layout import Index, Matrix
-from . import product
+from ..kernels import Kernels
+from . import cholesky, product, triangular
 from .tiled import pad_diagonal
-
-if TYPE_CHECKING:
-    from .engine import XlaEngine
 
 _SMALL = 0.045  # the lower end of the singular values for which the best c is 100
 _NOISY_STEP = 2
@@ -48,7 +46,7 @@ def _noise(like: Matrix, seed: Index) -> jax.Array:
     return jnp.where(like.inside(), h.astype(real) / 2.0**31 - 1, 0)
 
 
-def unitary_factor(matrix: Matrix, engine: "XlaEngine") -> tuple[Matrix, Index]:
+def unitary_factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, Index]:
     """For a square block-cyclic matrix with entries up to 1. Also returns whether it converged."""
     n, grid, limits = matrix.shape[0], matrix.grid, jnp.finfo(matrix.stored.dtype)
     eps = float(limits.eps)
@@ -61,7 +59,7 @@ def unitary_factor(matrix: Matrix, engine: "XlaEngine") -> tuple[Matrix, Index]:
 
     def factor(gram: Matrix, times: Any, plus: float) -> tuple[Matrix, jax.Array]:
         shifted = times * gram.local + plus * gram.identity().local
-        return engine.potrf(pad_diagonal(gram.holding(shifted)))
+        return cholesky.factor(pad_diagonal(gram.holding(shifted)), kernels)
 
     def step(state: Any) -> Any:
         count, stage, x = state
@@ -69,7 +67,7 @@ def unitary_factor(matrix: Matrix, engine: "XlaEngine") -> tuple[Matrix, Index]:
         noisy = (count % (most // 2) == _NOISY_STEP) & (stage == 0)
         x += jnp.where(noisy, eps / math.sqrt(n), 0).astype(limits.dtype) * _noise(matrix, count)
         old = matrix.holding(x)
-        gram = product.gram(old, engine.kernels)
+        gram = product.gram(old, kernels)
         # None is small if X X^H - small^2 is positive definite.
         clear = lax.cond(
             stage == 0, lambda: grid.max(factor(gram, 1, -(_SMALL**2))[1]) == 0, lambda: True
@@ -77,11 +75,9 @@ def unitary_factor(matrix: Matrix, engine: "XlaEngine") -> tuple[Matrix, Index]:
         held, clear = lax.optimization_barrier((gram.local, clear))
         a, b, c = table[stage]
         u, _ = factor(gram.holding(held), c, 1)
-        return (
-            count + 1,
-            stage + clear,
-            b / c * x + (a - b / c) * engine.potrs(u, old).to(old.layout).local,
-        )
+        y = triangular.solve_wide(u, old, kernels, lower=False, adjoint=True, unit=False)
+        y = triangular.solve_wide(u, y, kernels, lower=False, adjoint=False, unit=False)
+        return count + 1, stage + clear, b / c * x + (a - b / c) * y.local
 
     norm = jnp.sqrt(squared_norm(matrix.local))
     start = 0, 0, matrix.local / jnp.where(norm > 0, norm, 1)

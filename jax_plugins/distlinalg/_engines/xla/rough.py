@@ -95,10 +95,11 @@ def by_cholesky(matrix: Matrix, kernels: NativeKernels) -> Preconditioner:
     def divide(a: Tiled, k: Index, diagonal: View) -> None:
         u_kk = jnp.triu(a.diagonal_tile(k) if diagonal.buffer is a else diagonal.buffer.array)
         inverse = Buffer(_inverse(u_kk, kernels.peers))
+        # Only a GPU gains by the product, and only there may it overwrite its own factor.
         tame = jnp.linalg.norm(u_kk) * jnp.linalg.norm(inverse.array) <= _TAME * len(u_kk)
+        tame &= kernels.on_gpu
         here, by_product, by_solve = a.rows.at(k), *(a.cols.after(k).when(c) for c in (tame, ~tame))
-        old = Buffer(a.read((a.rows.offset(k), 0), (a.rows.block, a.cols.local_size)))
-        kernels.gemm(1, inverse.whole.H, old[:, by_product], a[here, by_product], beta=0)
+        kernels.gemm(1, inverse.whole.H, a[here, by_product], a[here, by_product], beta=0)
         kernels.trsm(diagonal.H, a[here, by_solve])
         a.write(a.corner(k), jnp.where(a.owns(k), inverse.array, a.diagonal_tile(k)))
 

@@ -62,7 +62,7 @@ def _square(
     again(x) makes A anew once x exists, so that it need not be kept through the iteration.
     """
     n, block, kernels = a.shape[0], a.layout.rows.block, engine.kernels
-    polar, converged = qdwh.unitary_factor(a, engine)
+    polar, converged = qdwh.unitary_factor(a, kernels)
     s = jnp.full(n, jnp.where(converged, 0, jnp.nan), jnp.finfo(a.stored.dtype).dtype)
     if "polar" in wants:
         return {"polar": polar, "s": s}

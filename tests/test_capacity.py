@@ -1,0 +1,87 @@
+"""Proofs, from compiled programs, that a solve needs little more than its matrix."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+from support import Program, abstract, assert_solves, cpu_mesh, positive
+
+from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg import _options, _plan
+
+MESHES = [((2, 4), ("x", "y")), ((8,), ("x",)), ((1,), ())]
+
+
+@pytest.mark.parametrize(
+    ("shape", "spec", "n"), [(*m, n) for m, n in zip(MESHES, (4096, 10007, 5003), strict=True)]
+)
+def test_solve_with_a_matrix_built_in_place(shape, spec, n):
+    mesh = cpu_mesh(shape)
+
+    def job(x):
+        a = jnp.exp(-abs(x[:, None] - x)) + jnp.eye(n)
+        a = jax.lax.with_sharding_constraint(a, NamedSharding(mesh, P(*spec)))
+        return dl.solve(a, x, assume_a="pos")
+
+    with dl.options(precision="native"):
+        assert Program(job, abstract((n,), mesh)).bytes_per_device <= 1.25 * 8 * n * n / mesh.size
+
+
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize(("shape", "spec"), MESHES)
+def test_solve_with_a_donated_matrix(shape, spec, lower):
+    mesh, n = cpu_mesh(shape), 4800
+
+    def job(a, b):
+        factor, _ = dl.cho_factor(a, lower)
+        return factor, dl.cho_solve((factor, lower), b)
+
+    program = Program(job, abstract((n, n), mesh, *spec), abstract((n,), mesh), donate_argnums=0)
+    assert program.bytes_per_device <= 1.25 * 8 * n * n / mesh.size
+
+
+@pytest.mark.parametrize(("shape", "moves"), [((2, 4), 0), ((2, 2), 0), ((1, 3), 0), ((8, 1), 1)])
+def test_solves_and_determinants_skip_the_redistribution(shape, moves):
+    def job(a, b):
+        return dl.solve(a, b, assume_a="pos"), dl.slogdet(2 * a)
+
+    mesh = cpu_mesh(shape)
+    program = Program(job, abstract((1200, 1200), mesh, "x", "y"), abstract((1200,), mesh))
+    assert sum(name != "all-reduce" for name in program.collectives) == 2 * moves
+
+
+def test_eigenvalues_move_only_the_transpose():
+    with dl.options(block_size=32):
+        program = Program(dl.eigvalsh, abstract((256, 256), cpu_mesh((2, 2)), "x", "y"))
+    assert [name for name in program.collectives if name != "all-reduce"] == ["collective-permute"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "memory", "options", "passes"),
+    [
+        ((32768, 1), 80e9, {}, 1),
+        ((32768, 1), 80e9, {"precision": "native"}, 0),
+        ((32768, 1), 20e9, {}, 0),
+        ((32768, 1), 0, {}, 0),
+        ((32768, 1024), 80e9, {}, 0),
+        ((4096, 1), 80e9, {}, 0),
+    ],
+)
+def test_refinement_is_chosen_only_if_it_pays_and_fits(shape, memory, options, passes):
+    matrices = (shape[0], shape[0]), shape, shape
+    problem = _plan.Problem((), matrices, (), operation="cholesky", wants=("solution",), operands=2)
+    plan = _plan.choose(problem, _plan.Machine("cuda", {}, 1, memory), _options.Options(**options))
+    assert (plan.passes, plan.engine) == (passes, "xla" if passes else "local")
+
+
+def test_a_batch_pays_for_the_direct_method_only_where_it_needs_it(monkeypatch):
+    monkeypatch.setattr(_plan, "REFINED_ORDERS", {"cpu": 1})
+    a = np.stack([positive(40, condition=c) for c in (10, 1e14)])
+    b = np.ones((2, 40, 1))
+    program = Program(jax.vmap(lambda a, b: dl.solve(a, b, assume_a="pos")), a, b)
+    assert_solves(a, np.asarray(program.compiled(a, b)), b)
+    # The double-precision factorization is reached only through a branch.
+    names = [line for line in program.text.splitlines() if "tile_potrf" in line and "(f64" in line]
+    assert names and all("/cond/" in line for line in names)
