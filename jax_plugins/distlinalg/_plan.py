@@ -20,8 +20,9 @@ _SMALLEST_BLOCK = 32
 # Fewer tiles than this to a rank, in each direction, leave ranks idle and make panels large.
 _TILES_PER_RANK = 16
 _TILES_ALONE = 2
-# A Cholesky factorization's pair of panels takes this fraction of a shard at most.
-_PANELS_PER_SHARD = 10
+# A Cholesky factorization's pair of panels takes this fraction of a shard at most. Devices that look
+# ahead hold two pairs.
+_PANELS_PER_SHARD, _CPU_PANELS_PER_SHARD = 12, 9
 # In a batch, matrices up to this order stay on whichever devices hold them.
 SMALL_ORDER = 256
 _LARGE_ORDER = 4096
@@ -140,7 +141,9 @@ def _block_size(problem: Problem, grid: Grid, platform: str) -> int:
     if grid.size == 1:
         share = _TILES_ALONE
     elif problem.operation == "cholesky":
-        share = _PANELS_PER_SHARD * (grid.rows + grid.cols)
+        share = (_CPU_PANELS_PER_SHARD if platform == "cpu" else _PANELS_PER_SHARD) * (
+            grid.rows + grid.cols
+        )
     wanted = max(_SMALLEST_BLOCK, min(wanted, order // share))
     if problem.operation in ("lu", "qr", "eigh", "svd"):
         # Every rank holds a whole tile column, which should be a quarter of a shard at most.
@@ -154,10 +157,10 @@ def _block_size(problem: Problem, grid: Grid, platform: str) -> int:
     aligned = [size for size in exact if size % 8 == 0 and 2 * size > exact[0]]
     if aligned or (exact and (_in_place(problem) or wanted <= _SMALLEST_BLOCK)):
         return (aligned or exact)[0]
-    # Equal tiles, as many on each rank, need the least padding.
-    block = ceil_div(order, longest * ceil_div(order, longest * wanted))
-    alignment = 64 if block > 512 else 16 if block > _SMALLEST_BLOCK else 1
-    return ceil_div(block, alignment) * alignment
+    # Otherwise the least padding, which is up to a whole round of tiles.
+    step = 64 if wanted > 512 else 8 if wanted > _SMALLEST_BLOCK else 1
+    sizes = range(wanted // step * step, wanted // 2, -step)
+    return min(sizes, key=lambda size: ceil_div(order, size * longest) * size - size // 4)
 
 
 def _in_place(problem: Problem) -> bool:

@@ -9,7 +9,6 @@ message at all. Solutions, determinants and spectra do not mind the shuffle.
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
 
 import jax
@@ -178,7 +177,12 @@ class Dealing:
             given, edges = (ceil_div(rows, f), f, cols), (f * ceil_div(rows, f), cols)
         if source is self.blocks:
             x = _fitted(_fitted(x, edges).reshape(given), full)
-        x = _in_strips(x.reshape(full), 0, functools.partial(grid.exchange, groups=groups, axis=1))
+
+        def exchange(strip: jax.Array) -> jax.Array:
+            pieces = strip.reshape(-1, *full[1:]).swapaxes(0, 1)
+            return grid.exchange(pieces, groups).swapaxes(0, 1).reshape(strip.shape)
+
+        x = _in_strips(x.reshape(full[0], -1), 0, exchange).reshape(full)
         return _fitted(x, given).reshape(edges) if target is self.blocks else x.reshape(height, -1)
 
     # Other matrices of the same problem, such as right-hand sides, have their rows shuffled alone.

@@ -110,11 +110,11 @@ class Grid:
         """Every rank's x, stacked."""
         return lax.all_gather(x, self.axes) if self.size > 1 else x[None]
 
-    def exchange(self, x: jax.Array, groups: np.ndarray, axis: int = 0) -> jax.Array:
-        """Sends slice k of x to member k of my group, a row of `groups`. Stacks what arrives."""
+    def exchange(self, x: jax.Array, groups: np.ndarray) -> jax.Array:
+        """Sends x[k] to member k of my group, a row of `groups`. Stacks what arrives."""
         if groups.shape[1] == 1:
             return x
-        return lax.all_to_all(x, self.axes, axis, axis, axis_index_groups=groups.tolist())
+        return lax.all_to_all(x, self.axes, 0, 0, axis_index_groups=groups.tolist())
 
     def deliver(self, x: jax.Array, sources: np.ndarray, targets: np.ndarray) -> jax.Array:
         """Rank sources[c, j] sends x[k] to rank targets[c, k], which stacks them by j."""

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._plan import SMALL_ORDER
 from .define import Operation, Result
 from .lowering import Site
 from .masks import nan_where, offsets
@@ -29,7 +30,9 @@ def _compute(site: Site, a: jax.Array, *, read: str, lower: bool) -> list[jax.Ar
     wants = ("lower" if lower else "upper", "info")
     factor, info = site.run("cholesky", [a], results, read=read, wants=wants)
     inside = offsets(a) <= 0 if lower else offsets(a) >= 0
-    return [nan_where(info > 0, jnp.where(inside, factor, 0)), info]
+    factor = nan_where(info > 0, jnp.where(inside, factor, 0))
+    # Were the mask fused into the factor's users, it could not be applied in place.
+    return [jax.lax.optimization_barrier(factor) if a.shape[-1] > SMALL_ORDER else factor, info]
 
 
 _cholesky = Operation("cholesky", _results, _compute)
