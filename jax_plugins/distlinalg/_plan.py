@@ -20,8 +20,8 @@ _SMALLEST_BLOCK = 32
 # Fewer tiles than this to a rank, in each direction, leave ranks idle and make panels large.
 _TILES_PER_RANK = 16
 _TILES_ALONE = 2
-# A Cholesky factorization's pair of panels takes this fraction of a shard at most. Devices that look
-# ahead hold two pairs.
+# A Cholesky factorization's pair of panels takes this fraction of a shard at most. Devices that
+# look ahead hold two pairs.
 _PANELS_PER_SHARD, _CPU_PANELS_PER_SHARD = 12, 9
 # In a batch, matrices up to this order stay on whichever devices hold them.
 SMALL_ORDER = 256
@@ -35,6 +35,7 @@ _MOST_RANKS_FOR_ROUGH_LU = 16  # Its panels go whole to every rank, which cuSOLV
 _REFINEMENT_SHARDS = 3  # the matrix, a copy for the direct method, and room to spare
 # From this many entries on, a tall matrix is factored by products.
 PRODUCT_QR_ENTRIES = 1 << 21
+_TILED_ORDER = 24576  # from which Cholesky in tiles beats cuSOLVER's
 _QDWH_ORDER, _QDWH_SHARDS = 2048, 9
 # The results that a shuffle of rows and columns leaves alone, or only shuffles.
 _INVARIANT = {"solution", "inverse", "coinverse", "sign", "logdet", "failed"}
@@ -212,11 +213,11 @@ def _gain_alone(problem: Problem, machine: Machine, options: Options) -> str | N
         and _fits(problem, machine, _QDWH_SHARDS)
     ):
         return "its method is the fastest, even on one device"
+    if on_gpu and operation == "cholesky" and order >= _TILED_ORDER and _fits(problem, machine, 3):
+        return "its method is the fastest, even on one device"
     if order >= _LARGE_ORDER and operation == "cholesky" and "inverse" in problem.wants:
         return "its inverse is the fastest, even on one device"
-    if order >= _LARGE_ORDER and (
-        operation == "substitute" or (_in_place(problem) and problem.read == "lower")
-    ):
+    if order >= _LARGE_ORDER and (operation == "substitute" or _in_place(problem)):
         return "it makes no copy of the matrix"
     return None
 
@@ -300,7 +301,11 @@ def choose(problem: Problem, machine: Machine, options: Options) -> Plan:
     block = options.block_size
     if isinstance(block, str):
         block = _block_size(problem, grid, machine.platform)
-        if grid.size == 1 and _in_place(problem) and order % block:
+        # One tile needs no padding. cuSOLVER is slow on the triangle that we call lower.
+        tiles_pay = machine.platform == "cuda" and (
+            problem.read == "lower" or order >= _TILED_ORDER
+        )
+        if grid.size == 1 and _in_place(problem) and (order % block or (gain and not tiles_pay)):
             block = order
     largest = math.prod(problem.largest)
     plan = Plan(engine, reason, batch_axes, (rows, cols), parts, grid, min(block, order), largest)

@@ -17,6 +17,8 @@ namespace {
 constexpr int64_t kLargestBatchedOrder = 1024;
 // Batched routines put the batch on a grid dimension that is limited to 16 bits.
 constexpr int64_t kLongestBatch = 65535;
+// cuBLAS's Herk is a third slower than its Gemm, so larger ones are split.
+const int64_t kLargestHerk = atoi(getenv("HERK") ?: "1024");
 // Triangular solves go vector by vector for few sides, and to our own kernel for many.
 constexpr int64_t kFewSides = 4, kManySides = 512, kKernelTriangle = 64;
 
@@ -126,6 +128,14 @@ class CudaBackend : public Backend {
   }
 
   void Herk(double alpha, Operand a, bool lower, Matrix c) override {
+    if (const int64_t n = c.rows, h = n / 2, depth = a.cols(); n > kLargestHerk) {
+      const Operand top = a.Block(0, h, 0, depth), bottom = a.Block(h, n - h, 0, depth);
+      const Operand left = lower ? bottom : top, right = lower ? top : bottom;
+      Gemm(alpha, left, {right.stored, !right.adjoint}, 1,
+           lower ? c.Block(h, n - h, 0, h) : c.Block(0, h, h, n - h));
+      Herk(alpha, top, lower, c.Block(0, h, 0, h));
+      return Herk(alpha, bottom, lower, c.Block(h, n - h, h, n - h));
+    }
     DISTLINALG_CALL(Cublas, herk[c.type], blas_, Fill(lower), Op(a), c.rows, a.cols(),
                     Scalar(c.type, alpha).get(), a.stored.data, a.stored.ld,
                     Scalar(c.type, 1).get(), c.data, c.ld);

@@ -19,7 +19,7 @@ from .xla import XlaEngine
 class Engine[M](Protocol):
     """Operations on matrices of type M, none of them empty. Each returns a list of results.
 
-    Engines do the arithmetic alone. The primitives mask unused triangles and spread NaN.
+    Unless an operation says otherwise, it is for the primitives to spread NaN after a failure.
     """
 
     def cholesky(
@@ -27,8 +27,8 @@ class Engine[M](Protocol):
     ) -> Sequence[Any]:
         """Factors the Hermitian matrix in a's "upper" or "lower" triangle, or the mean of "both".
 
-        `wants` names the results: the factor as "upper" or "lower" (the other triangle is
-        undefined), "solution" for b, "inverse", "logdet" and "info". "failed" is positive if info
+        `wants` names the results: the factor as "upper" or "lower" (all NaN if info
+        is positive), "solution" for b, "inverse", "logdet" and "info". "failed" is positive if info
         is, or if any entry is not finite. Unlike info, it lets the matrix be shuffled.
         """
 

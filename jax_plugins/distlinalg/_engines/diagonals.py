@@ -1,7 +1,13 @@
-"""What the diagonal of a factor tells."""
+"""What the diagonal of a factor tells, and how a failure shows."""
 
 import jax
 import jax.numpy as jnp
+
+
+def nan_where(failed: jax.Array, x: jax.Array) -> jax.Array:
+    """x, with NaN where `failed`, whose dimensions are the leading ones of x."""
+    nan = complex("nan+nanj") if jnp.iscomplexobj(x) else float("nan")
+    return jnp.where(jnp.expand_dims(failed, range(failed.ndim, x.ndim)), nan, x)
 
 
 def first_bad(good: jax.Array, info: jax.Array | int = 0) -> jax.Array:
@@ -27,4 +33,4 @@ def of_lu(diagonal: jax.Array, pivots: jax.Array) -> dict[str, jax.Array]:
 
 def unless_infinite(diagonal: jax.Array, b: jax.Array) -> jax.Array:
     """b, or NaN. All else that is not finite in a triangle shows in a solution: 1 / inf is 0."""
-    return jnp.where(jnp.isinf(diagonal).any(-1)[..., None, None], jnp.nan, b)
+    return nan_where(jnp.isinf(diagonal).any(-1), b)

@@ -85,8 +85,8 @@ class LocalEngine:
             outputs = batched_call("posv", [a, rows], scalars, overwrites=2, peers=self.peers)
         u, rows, logdet, info = outputs if self.native else _portable_posv(a, rows)
         results = {
-            "upper": u,
-            "lower": _adjoint(u),
+            "upper": diagonals.nan_where(info > 0, jnp.triu(u)),
+            "lower": diagonals.nan_where(info > 0, jnp.tril(_adjoint(u))),
             "solution": _adjoint(rows[..., :k, :]),
             "inverse": rows[..., k:, :],
             "logdet": logdet,

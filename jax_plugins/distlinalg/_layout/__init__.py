@@ -4,6 +4,7 @@ from .dealing import Dealing
 from .distribution import Axis, Index, Layout, Line, Span, ceil_div
 from .grid import Grid, near_square
 from .matrix import Matrix, blank, redistribute
+from .strips import in_strips
 
 __all__ = [
     "Axis",
@@ -16,6 +17,7 @@ __all__ = [
     "Span",
     "blank",
     "ceil_div",
+    "in_strips",
     "near_square",
     "redistribute",
 ]

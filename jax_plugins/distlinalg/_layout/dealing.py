@@ -9,7 +9,6 @@ message at all. Solutions, determinants and spectra do not mind the shuffle.
 """
 
 import dataclasses
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -19,27 +18,7 @@ from jax import lax
 from .distribution import Axis, Index, Layout, Listed, ceil_div
 from .grid import Grid
 from .matrix import Matrix, redistribute
-
-_MOST_STRIPS = 32
-_SMALLEST_STRIP = 1 << 14  # entries
-
-
-def _in_strips(x: jax.Array, axis: int, f: Callable[[jax.Array], jax.Array]) -> jax.Array:
-    """Replaces each strip of x, cut along `axis`, by f of it."""
-    size = x.shape[axis]
-    most = min(_MOST_STRIPS, x.size // _SMALLEST_STRIP, size)
-    if most <= 1:
-        return f(x)
-    count = next((c for c in range(most, most // 2, -1) if size % c == 0), most)
-
-    def step(x: jax.Array, start: Index, width: int) -> jax.Array:
-        # Without the barrier XLA fuses the read into the write, and then copies all of x.
-        x, strip = lax.optimization_barrier((x, f(lax.dynamic_slice_in_dim(x, start, width, axis))))
-        return lax.dynamic_update_slice_in_dim(x, strip, start, axis)
-
-    width = ceil_div(size, count)
-    x = lax.fori_loop(0, size // width, lambda i, x: step(x, i * width, width), x)
-    return step(x, size - size % width, size % width) if size % width else x
+from .strips import in_strips
 
 
 def _same_places(a: Axis, b: Axis) -> bool:
@@ -152,7 +131,7 @@ class Dealing:
             return x
         parts = (self.gathered.cols, self.gathered.rows)[side].parts
 
-        def move(strip: jax.Array) -> jax.Array:
+        def move(strip: jax.Array, start: Index) -> jax.Array:
             other = Axis.contiguous(strip.shape[1 - side] * parts, parts)
             source, target = (
                 Layout(*((other, axis) if side else (axis, other)), self.gathered.ranks)
@@ -160,7 +139,7 @@ class Dealing:
             )
             return redistribute(target, Matrix(strip, source, grid), most_rounds=1).local
 
-        return _in_strips(x, 1 - side, move)
+        return in_strips(x, 1 - side, move)
 
     def _reshape_grid(self, x: jax.Array, grid: Grid, source: Layout, target: Layout) -> jax.Array:
         """Between whole rows on each of f ranks, and a piece of all their rows on each."""
@@ -178,11 +157,11 @@ class Dealing:
         if source is self.blocks:
             x = _fitted(_fitted(x, edges).reshape(given), full)
 
-        def exchange(strip: jax.Array) -> jax.Array:
+        def exchange(strip: jax.Array, start: Index) -> jax.Array:
             pieces = strip.reshape(-1, *full[1:]).swapaxes(0, 1)
             return grid.exchange(pieces, groups).swapaxes(0, 1).reshape(strip.shape)
 
-        x = _in_strips(x.reshape(full[0], -1), 0, exchange).reshape(full)
+        x = in_strips(x.reshape(full[0], -1), 0, exchange).reshape(full)
         return _fitted(x, given).reshape(edges) if target is self.blocks else x.reshape(height, -1)
 
     # Other matrices of the same problem, such as right-hand sides, have their rows shuffled alone.

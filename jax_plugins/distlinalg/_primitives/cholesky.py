@@ -6,10 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._plan import SMALL_ORDER
 from .define import Operation, Result
 from .lowering import Site
-from .masks import nan_where, offsets
 from .product import matmul
 from .rearrange import adjoint, hermitian, triangle
 from .shardings import alike
@@ -28,11 +26,7 @@ def _results(a: Any, **_: Any) -> list[Result]:
 def _compute(site: Site, a: jax.Array, *, read: str, lower: bool) -> list[jax.Array]:
     results = [(r.shape, r.dtype) for r in _results(a)]
     wants = ("lower" if lower else "upper", "info")
-    factor, info = site.run("cholesky", [a], results, read=read, wants=wants)
-    inside = offsets(a) <= 0 if lower else offsets(a) >= 0
-    factor = nan_where(info > 0, jnp.where(inside, factor, 0))
-    # Were the mask fused into the factor's users, it could not be applied in place.
-    return [jax.lax.optimization_barrier(factor) if a.shape[-1] > SMALL_ORDER else factor, info]
+    return list(site.run("cholesky", [a], results, read=read, wants=wants))
 
 
 _cholesky = Operation("cholesky", _results, _compute)

@@ -27,7 +27,7 @@ from . import (
     triangular,
     tridiagonal,
 )
-from .tiled import hermitian, pad_diagonal
+from .tiled import finished, hermitian, pad_diagonal
 
 type Names = tuple[str, ...]
 
@@ -101,7 +101,8 @@ class XlaEngine:
                 inverse = hermitian(cholesky.invert(u, self.kernels), "upper", layout)
                 results["inverse"] = self.blocks(inverse)
             for name in {*wants} & {"upper", "lower"}:
-                results[name] = self.blocks(u if name == "upper" else u.H)
+                result = self.blocks(u if name == "upper" else u.H)
+                results[name] = finished(result, name, info > 0, in_place=name == read)
             return [results[name] for name in wants]
 
         return self._refined(a, b, wants, directly, hermitian=True)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from ..._layout import Index, Layout, Line, Matrix, redistribute
+from ..._layout import Index, Layout, Line, Matrix, in_strips, redistribute
+from ..diagonals import nan_where
 from ..kernels import Buffer, Extent, Kernels, View
 
 
@@ -157,3 +158,20 @@ def hermitian(
         a = a.holding(jnp.where(depth > 0, a.local, jnp.where(depth == 0, a.local / 2, 0)))
     a = then(a)
     return redistribute(layout, a, a.H, weight=0.5 if read == "both" else 1)
+
+
+def finished(factor: Matrix, triangle: str, failed: jax.Array, *, in_place: bool) -> Matrix:
+    """With zeros outside its "upper" or "lower" triangle, or all NaN."""
+    i, j = (line.indices() for line in factor.lines())
+
+    def mask(strip: jax.Array, start: Index) -> jax.Array:
+        rows = jax.lax.dynamic_slice_in_dim(i, start, len(strip))[:, None]
+        return nan_where(
+            failed, jnp.where(j >= rows if triangle == "upper" else j <= rows, strip, 0)
+        )
+
+    if factor.adjoint and factor.grid.size > 1:  # It is about to be moved, and transposed then.
+        return finished(
+            factor.H, "lower" if triangle == "upper" else "upper", failed, in_place=False
+        ).H
+    return factor.holding(in_strips(factor.local, 0, mask) if in_place else mask(factor.local, 0))
