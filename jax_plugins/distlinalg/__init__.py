@@ -41,13 +41,19 @@ __all__ = [  # noqa: F405
 
 
 def initialize() -> None:
-    """Registers the plugin's custom-call targets. JAX calls this as it starts its backends."""
+    """Registers the custom-call targets and the hook for stock calls. JAX calls this at start."""
     from . import _native
 
     _native.register()
+    if _native.supported_jax():
+        from . import _intercept
+
+        _intercept.install()
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("ffi", "interop"):
+        return importlib.import_module(f".{name}", __name__)
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from . import _native
@@ -58,4 +64,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__", "initialize"]
+    return [*__all__, "__version__", "ffi", "initialize", "interop"]

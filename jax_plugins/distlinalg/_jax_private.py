@@ -1,7 +1,40 @@
 """Everything that the plugin takes from JAX's private modules, each with its reason."""
 
+from collections.abc import Iterable
+from typing import Any
+
 # jax.numpy.linalg returns these named tuples but does not export them. With types of our own,
 # lax.cond could not choose between our result and JAX's.
 from jax._src.numpy.linalg import EighResult, QRResult, SlogdetResult, SVDResult
 
-__all__ = ["EighResult", "QRResult", "SVDResult", "SlogdetResult"]
+__all__ = [
+    "EighResult",
+    "QRResult",
+    "SVDResult",
+    "SlogdetResult",
+    "allow_export",
+    "lowering_tables",
+]
+
+
+def lowering_tables(name: str) -> list[tuple[dict[Any, Any], Any]]:
+    """The tables that hold a rule for a stock primitive, each with that primitive.
+
+    JAX lets a rule be replaced, but has no way to get the old one, which most calls still need.
+    """
+    from jax._src import pjit
+    from jax._src.interpreters import mlir
+    from jax._src.lax import linalg
+
+    primitive = getattr(pjit if name == "jit" else linalg, f"{name}_p")
+    tables = [mlir._lowerings, *mlir._platform_specific_lowerings.values()]
+    if found := [(table, primitive) for table in tables if primitive in table]:
+        return found
+    raise LookupError(f"no lowering rule for {name}")
+
+
+def allow_export(targets: Iterable[str]) -> None:
+    """jax.export refuses custom calls that are not on its list of those that will keep working."""
+    from jax._src.export import _export
+
+    _export._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.update(targets)

@@ -166,7 +166,7 @@ def _block_size(problem: Problem, grid: Grid, platform: str) -> int:
 
 def _in_place(problem: Problem) -> bool:
     """Whether it is `cho_factor`, whose result can take its argument's buffer."""
-    return problem.operation == "cholesky" and problem.wants == (problem.read, "info")
+    return problem.operation == "cholesky" and problem.wants[0] == problem.read
 
 
 def _fits(problem: Problem, machine: Machine, shards: float) -> bool:
@@ -262,6 +262,13 @@ def choose(problem: Problem, machine: Machine, options: Options) -> Plan:
     order, batch_axes = max(problem.largest), problem.batch_axes
     if options.engine == "local":
         return Plan("local", "the engine option names it", batch_axes)
+    if not all(isinstance(size, int) for size in problem.batch):
+        if options.engine == "auto" and not any(problem.matrix_axes):
+            return Plan("local", "the size of the batch is symbolic", batch_axes)
+        raise ValueError(
+            "Only the local engine takes a symbolic batch dimension. Give its size, or use "
+            'engine="local".'
+        )
 
     def unused() -> Axes:
         used = sum(batch_axes, ())

@@ -39,6 +39,19 @@ void Require(bool condition, const Parts&... parts) {
   if (!condition) throw Failure(ffi::ErrorCode::kInvalidArgument, parts...);
 }
 
+template <typename T>
+T Unwrap(ffi::ErrorOr<T> result) {
+  if (result.has_error()) throw Failure(*result.error().errc(), result.error().message());
+  return std::move(result.value());
+}
+
+template <typename T>
+T Attribute(const ffi::Dictionary& attributes, const char* name) {
+  auto value = attributes.get<T>(name);
+  Require(value.has_value(), "the attribute ", name, " is missing or has the wrong type");
+  return value.value();
+}
+
 template <typename Body>
 ffi::Error Guard(Body&& body) {
   const std::string prefix = "jax-distlinalg: ";

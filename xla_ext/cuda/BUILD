@@ -22,6 +22,7 @@ cc_binary(
     linkshared = True,
     visibility = ["//:__pkg__"],
     deps = [
+        "//:communicator",
         "//xla_ext/common",
         "@cuda_headers//:headers",
     ],

@@ -15,8 +15,5 @@ NB_MODULE(_cuda, m) {
     Loaded<Cublas>();
     Loaded<Cusolver>();
   });
-  m.def("load_cusolvermp", [] {
-    Loaded<Nccl>();
-    Loaded<CusolverMp>();
-  });
+  m.def("load_cusolvermp", [] { Loaded<CusolverMp>(); });
 }

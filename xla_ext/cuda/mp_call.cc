@@ -30,7 +30,7 @@ void MpCall::DestroyDescriptor::operator()(cusolverMpMatrixDescriptor_t descript
 MpCall::MpCall(ffi::Context& context, const ffi::Dictionary& attributes, Position position,
                Info info)
     : stream_(context),
-      communicator_(context, attributes),
+      communicator_(Unwrap(GetCommunicator(context, attributes))),
       info_(info->typed_data()),
       block_(Attribute<int64_t>(attributes, "block")),
       rows_(Attribute<int64_t>(attributes, "grid_cols")),
@@ -68,7 +68,7 @@ void MpCall::Run(const char* name, const std::function<cusolverStatus_t(Workspac
   } catch (...) {
     trouble = std::current_exception();
   }
-  if (!communicator_.All(!trouble, stream_, info_)) {
+  if (!(communicator_.size == 1 ? !trouble : Unwrap(communicator_.All(!trouble, info_)))) {
     if (trouble) std::rethrow_exception(trouble);
     throw Failure(ffi::ErrorCode::kAborted,
                   "another rank could not start a cuSOLVERMp call. Its error names the cause.");

@@ -12,8 +12,9 @@
 #include <tuple>
 #include <vector>
 
-#include "xla_ext/cuda/communicator.h"
+#include "distlinalg/communicator.h"
 #include "xla_ext/cuda/pool.h"
+#include "xla_ext/cuda/stream.h"
 
 namespace distlinalg {
 

@@ -150,14 +150,11 @@ auto OnGrid(void (*body)(MpCall&, const ffi::Dictionary&, Args...)) {
   };
 }
 
-ffi::Error Prepare(ffi::Context context, ffi::Dictionary attributes) {
-  return Guard([&] { RequestCommunicator(context, attributes); });
-}
-
 }  // namespace
 
 nb::dict MpTargets() {
-  XLA_FFI_DEFINE_HANDLER(prepare, Prepare, ffi::Ffi::BindPrepare().Ctx<ffi::Context>().Attrs());
+  XLA_FFI_DEFINE_HANDLER(prepare, RequestCommunicator,
+                         ffi::Ffi::BindPrepare().Ctx<ffi::Context>().Attrs());
   XLA_FFI_DEFINE_HANDLER(potrf, OnGrid(Potrf), Bind().Arg<Any>().Ret<Any>());
   XLA_FFI_DEFINE_HANDLER(potrs, OnGrid(Potrs), Bind().Arg<Any>().Arg<Any>().Ret<Any>());
   XLA_FFI_DEFINE_HANDLER(getrf, OnGrid(Getrf), Bind().Arg<Any>().Ret<Any>().Ret<Any>());

@@ -25,7 +25,7 @@ CUdeviceptr OnDevice(const void* pointer) { return reinterpret_cast<CUdeviceptr>
 }  // namespace
 
 Stream::Stream(ffi::Context& context)
-    : stream_(Decode<ffi::PlatformStream<CUstream>>(context)),
+    : stream_(Unwrap(context.get<ffi::PlatformStream<CUstream>>())),
       scratch_(*ffi::CtxDecoding<ffi::ScratchAllocator>::Decode(context.api(), context.ctx(),
                                                                 diagnostic_)) {}
 

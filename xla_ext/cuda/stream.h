@@ -37,14 +37,6 @@ class Stream {
   ffi::ScratchAllocator scratch_;
 };
 
-// Something that XLA provides to the current call.
-template <typename T>
-auto Decode(ffi::Context& context) {
-  auto value = context.get<T>();
-  if (value.has_error()) throw Failure(ffi::ErrorCode::kInternal, value.error().message());
-  return std::move(value.value());
-}
-
 }  // namespace distlinalg
 
 #endif  // XLA_EXT_CUDA_STREAM_H_

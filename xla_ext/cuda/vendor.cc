@@ -35,11 +35,4 @@ void Check(cusolverStatus_t status, const char* function) {
                 ". CUSOLVERDN_LOG_LEVEL=1 and CUSOLVERMP_LOG_LEVEL=1 print the cause.", kDoctor);
 }
 
-void Check(ncclResult_t status, const char* function) {
-  if (status == ncclSuccess) return;
-  throw Failure(ffi::ErrorCode::kInternal, function,
-                " failed: ", Loaded<Nccl>().ncclGetErrorString(status),
-                ". NCCL_DEBUG=WARN prints the cause.", kDoctor);
-}
-
 }  // namespace distlinalg

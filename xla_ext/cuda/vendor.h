@@ -93,13 +93,6 @@ struct Cusolver {
       Symbols<PotrfBatched>("cusolver", "cusolverDn{}potrfBatched", kUpperCase);
 };
 
-struct Nccl {
-  DISTLINALG_IMPORT("nccl", ncclAllReduce);
-  DISTLINALG_IMPORT("nccl", ncclCommCount);
-  DISTLINALG_IMPORT("nccl", ncclCommUserRank);
-  DISTLINALG_IMPORT("nccl", ncclGetErrorString);
-};
-
 struct CusolverMp {
   DISTLINALG_IMPORT("cusolvermp", cusolverMpCreate);
   DISTLINALG_IMPORT("cusolvermp", cusolverMpCreateDeviceGrid);
@@ -124,7 +117,6 @@ inline cudaDataType DataType(Type type) {
 void Check(CUresult status, const char* function);
 void Check(cublasStatus_t status, const char* function);
 void Check(cusolverStatus_t status, const char* function);
-void Check(ncclResult_t status, const char* function);
 
 }  // namespace distlinalg
 

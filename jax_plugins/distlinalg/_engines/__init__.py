@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import jax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from .. import _native, _plan
+from .. import _jax_private, _native, _plan
 from .cusolvermp import CusolverMpEngine
 from .distributed import Distributed
 from .kernels import NativeKernels, PortableKernels
@@ -19,7 +19,9 @@ from .xla import XlaEngine
 class Engine[M](Protocol):
     """Operations on matrices of type M, none of them empty. Each returns a list of results.
 
-    Unless an operation says otherwise, it is for the primitives to spread NaN after a failure.
+    With `strict=False`, the distributed engines let an infinite pivot pass in `cholesky` and
+    `substitute`. Unless an operation says otherwise, it is for the primitives to
+    spread NaN after a failure.
     """
 
     def cholesky(
@@ -39,8 +41,11 @@ class Engine[M](Protocol):
         "logdet", "info" and "failed".
         """
 
-    def qr(self, a: M, *, wants: tuple[str, ...], size: int) -> Sequence[Any]:
-        """Gives "q" with `size` columns and "r", or NumPy's pair "raw" and "tau"; or NaN."""
+    def qr(self, a: M, *, wants: tuple[str, ...], size: int, reflectors: bool) -> Sequence[Any]:
+        """Gives "q" with `size` columns and "r", or NumPy's pair "raw" and "tau"; or NaN.
+
+        With `reflectors`, which "raw" needs, the method and so the signs are LAPACK's.
+        """
 
     def eigh(
         self, a: M, b: M | None = None, *, read: str, subset: tuple[int, int], vectors: bool
@@ -75,6 +80,13 @@ def load_libraries(plan: _plan.Plan, platform: str) -> None:
         _native.extension(platform).load_kernels()
     if plan.engine == "cusolvermp":
         _native.extension(platform).load_cusolvermp()
+
+
+def allow_export(platform: str) -> None:
+    """Targets are versioned, so an exported program keeps working."""
+    if platform in _plan.NATIVE_BLOCK_SIZES:
+        extension = _native.extension(platform)
+        _jax_private.allow_export(extension.targets() | extension.batch_partitionable_targets())
 
 
 def memory_per_device(platform: str) -> int:

@@ -47,13 +47,14 @@ def _lower(
     **_: Any,
 ) -> Any:
     batch = ctx.avals_in[0].ndim - 2  # type: ignore[attr-defined]
-    rule = jax.ffi.ffi_lowering(
-        target,
-        operand_output_aliases={i: i for i in range(aliases)},
-        extra_attributes={
+    extra = {}
+    if all(isinstance(size, int) for size in ctx.avals_in[0].shape):  # type: ignore[attr-defined]
+        extra = {  # Shardy's rule cannot hold a symbolic size.
             "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch)}),
             "sdy.sharding_rule": _sharding_rule(ctx.avals_in, ctx.avals_out, batch),
-        },
+        }
+    rule = jax.ffi.ffi_lowering(
+        target, operand_output_aliases={i: i for i in range(aliases)}, extra_attributes=extra
     )
     return rule(ctx, *operands, **{name: np.int64(value) for name, value in attributes})
 

@@ -13,23 +13,17 @@ import numpy as np
 from jax import lax
 from jax.sharding import AbstractMesh
 
-from .._layout import Matrix, redistribute
+from .._layout import Matrix, group_attributes, redistribute
+from .._phases import phase
 from . import probes
 from .xla import XlaEngine
-
-
-def device_groups(mesh: AbstractMesh, axes: tuple[str, ...]) -> np.ndarray:
-    """The program's device numbers: a row for each grid, in the order of its ranks."""
-    numbers = np.arange(max(mesh.size, 1), dtype=np.int64).reshape(mesh.axis_sizes)
-    last = [mesh.axis_names.index(name) for name in axes]
-    numbers = np.moveaxis(numbers, last, range(-len(last), 0))
-    return numbers.reshape(-1, np.prod([mesh.shape[name] for name in axes], dtype=int))
 
 
 @dataclasses.dataclass(frozen=True)
 class CusolverMpEngine(XlaEngine):
     mesh: AbstractMesh
 
+    @phase("cusolvermp")
     def _call(
         self, routine: str, *matrices: Matrix, more: Sequence[tuple[Any, Any]] = (), **sizes: int
     ) -> list[Any]:
@@ -48,14 +42,12 @@ class CusolverMpEngine(XlaEngine):
             "block": matrices[0].layout.rows.block,
             "grid_rows": grid.rows,
             "grid_cols": grid.cols,
-            "group_size": grid.size,
         }
         row, col = grid.position()
-        groups = device_groups(self.mesh, grid.axes)[:, grid.cyclic((1, 1), 1).table]
         info, result, *rest = call(
             jnp.int32(row * grid.cols + col),
             *(matrix.local for matrix in matrices),
-            groups=groups.ravel(),
+            **group_attributes(self.mesh, grid.axes, grid.ranks),
             **{name: np.int64(size) for name, size in sizes.items()},
         )
         return [target.holding(result), info, *rest]

@@ -68,7 +68,13 @@ class LocalEngine:
     peers: int  # how many devices of this process share its cores
 
     def cholesky(
-        self, a: jax.Array, b: jax.Array | None = None, *, read: str, wants: tuple[str, ...]
+        self,
+        a: jax.Array,
+        b: jax.Array | None = None,
+        *,
+        read: str,
+        wants: tuple[str, ...],
+        **_: Any,
     ) -> list[jax.Array]:
         broken = ~scaling.all_finite(a)
         if "failed" in wants:  # Looked at first, so that the factorization can work in place.
@@ -115,7 +121,9 @@ class LocalEngine:
             results["coinverse"] = _adjoint(results["inverse"])
         return [results[name] for name in wants]
 
-    def qr(self, a: jax.Array, *, wants: tuple[str, ...], size: int) -> list[jax.Array]:
+    def qr(
+        self, a: jax.Array, *, wants: tuple[str, ...], size: int, reflectors: bool
+    ) -> list[jax.Array]:
         a, scale = scaling.normalized(a)
         scale, one = scale[..., None, None], 1 + 0 * scale[..., None, None]
         if "raw" in wants:
@@ -184,7 +192,14 @@ class LocalEngine:
         return [lax.pad(a, a.dtype.type(0), [(0, 0, 0)] * (a.ndim - 2) + edges)]
 
     def substitute(
-        self, t: jax.Array, b: jax.Array, *, lower: bool, adjoints: tuple[bool, ...], unit: bool
+        self,
+        t: jax.Array,
+        b: jax.Array,
+        *,
+        lower: bool,
+        adjoints: tuple[bool, ...],
+        unit: bool,
+        **_: Any,
     ) -> list[jax.Array]:
         b = b if unit else diagonals.unless_infinite(t.diagonal(0, -2, -1), b)
         for adjoint in adjoints:

@@ -2,7 +2,7 @@
 
 from .dealing import Dealing
 from .distribution import Axis, Index, Layout, Line, Span, ceil_div
-from .grid import Grid, near_square
+from .grid import Grid, group_attributes, near_square
 from .matrix import Matrix, blank, redistribute
 from .strips import in_strips
 
@@ -17,6 +17,7 @@ __all__ = [
     "Span",
     "blank",
     "ceil_div",
+    "group_attributes",
     "in_strips",
     "near_square",
     "redistribute",

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._phases import phase
 from .distribution import Axis, Index, Layout, Listed, ceil_div
 from .grid import Grid
 from .matrix import Matrix, redistribute
@@ -99,6 +100,7 @@ class Dealing:
         index = np.arange(self.tiles.rows.size)
         return index[:0] if self.position is None else np.setdiff1d(index, self.position)
 
+    @phase("redistribute")
     def enter(self, a: Matrix) -> Matrix:
         """In tiles. A shuffled matrix has ones on the diagonal in its holes."""
         x = a.to(self.blocks).local
@@ -117,6 +119,7 @@ class Dealing:
             result = result.holding(x.at[i, j].set(1, mode="drop"))
         return result
 
+    @phase("redistribute")
     def leave(self, a: Matrix) -> Matrix:
         x = a.to(self.tiles).local
         for side in (1, 0):

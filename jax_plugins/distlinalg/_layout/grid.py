@@ -19,6 +19,17 @@ def near_square(count: int) -> tuple[int, int]:
     return p, count // p
 
 
+def group_attributes(
+    mesh: jax.sharding.AbstractMesh, axes: tuple[str, ...], order: tuple[int, ...] = ()
+) -> dict[str, Any]:
+    """What tells a handler which devices share its communicator: those along `axes`, in `order`."""
+    numbers = np.arange(max(mesh.size, 1), dtype=np.int64).reshape(mesh.axis_sizes)
+    last = [mesh.axis_names.index(name) for name in axes]
+    size = math.prod(mesh.shape[name] for name in axes)
+    groups = np.moveaxis(numbers, last, range(-len(last), 0)).reshape(-1, size)
+    return {"groups": groups[:, order or slice(None)].ravel(), "group_size": np.int64(size)}
+
+
 @dataclasses.dataclass(frozen=True)
 class Grid:
     """The devices along the mesh's `axes`, arranged as a `rows` x `cols` grid.

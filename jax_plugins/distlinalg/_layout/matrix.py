@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._phases import phase
 from .distribution import Index, Layout, Line
 from .grid import Grid
 from .routes import route
@@ -193,6 +194,7 @@ def _courier(
     return rows.run * rows.unit, fetch
 
 
+@phase("redistribute")
 def redistribute(
     layout: Layout,
     *terms: Matrix,

@@ -29,6 +29,14 @@ def require_supported_jax() -> None:
             )
 
 
+def supported_jax() -> bool:
+    try:
+        require_supported_jax()
+    except RuntimeError:
+        return False
+    return True
+
+
 def _register(platform: str) -> ModuleType:
     require_supported_jax()
     module = importlib.import_module(f"._{platform}", __name__)

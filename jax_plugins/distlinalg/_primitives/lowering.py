@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
-from .. import _engines, _plan, _report
+from .. import _engines, _options, _plan, _report
 from .._options import Options
 from .shardings import alike, axes_of, mesh_of
 from .stated import stated_axes, stated_mesh
@@ -34,6 +34,16 @@ class Site:
     specs: Sequence[tuple[_plan.Axes, ...]]  # the axes known to shard each operand's dimensions
     open_axes: _plan.Axes  # those that may shard the first operand as well
     options: Options
+    typed: AbstractMesh  # the mesh as the program has it
+    exporting: bool
+
+    def shares_matrices(self, shape: _plan.Shape) -> bool:
+        """Whether several devices would work on each matrix of such a first operand."""
+        batch, matrix = shape[:-2], shape[-2:]
+        problem = _plan.Problem(batch, (matrix,), *self._known_axes(batch), self.open_axes)
+        automatic = dataclasses.replace(self.options, engine="auto")
+        shared = _plan.choose(problem, self.machine, automatic).grid.size > 1
+        return shared and self.options.engine != "local"
 
     def run(
         self,
@@ -50,6 +60,10 @@ class Site:
 
         shapes = [shape for shape, _ in results]
         matrices = [x.shape[-2:] for x in operands] + [s for s in shapes if len(s) == 2]
+        if not all(isinstance(size, int) for shape in matrices for size in shape):
+            raise ValueError(
+                f"Only batch dimensions may be symbolic, but got the shapes {matrices}."
+            )
         problem = _plan.Problem(
             batch,
             tuple(matrices),
@@ -68,21 +82,24 @@ class Site:
                 plan, self.mesh, self.machine, operation, arrays, shapes, **parameters
             )
 
-        if not _report.explaining():
+        if self.exporting:
+            _engines.allow_export(self.machine.platform)
+        elif not _report.explaining():
             _engines.load_libraries(plan, self.machine.platform)
         if _report.explaining() or self.options.log == "on":
             _report.report(
                 self.name, problem, plan, self.machine, jax.make_jaxpr(compute)(*operands)
             )
-        return compute(*operands)
+        with jax.named_scope(f"distlinalg.{operation}"):
+            return compute(*operands)
 
     def _known_axes(self, batch: _plan.Shape) -> tuple[Any, Any]:
         batch_axes: list[_plan.Axes] = []
         for d, size in enumerate(batch):
-            axes = next((spec[d] for spec in self.specs if spec[d] and size > 1), ())
+            axes = next((spec[d] for spec in self.specs if spec[d] and size != 1), ())
             axes = tuple(name for name in axes if name not in sum(batch_axes, ()))
             # A constraint may shard a batch unevenly, which shard_map cannot.
-            batch_axes.append(axes if size % self.machine.size(axes) == 0 else ())
+            batch_axes.append(axes if axes and size % self.machine.size(axes) == 0 else ())
         return tuple(batch_axes), self.specs[0][-2:]
 
 
@@ -101,16 +118,10 @@ def _place(y: jax.Array, aval: Any, model: jax.Array | None, typed: AbstractMesh
     return alike(y, model) if model is not None and typed.auto_axes else y
 
 
-def lower(
-    name: str,
-    results: Callable[..., Sequence[Any]],
-    compute: Callable[..., Sequence[jax.Array]],
-    platform: str | None,
-    ctx: mlir.LoweringRuleContext,
-    *values: Any,
-    options: Options,
-    **parameters: Any,
-) -> Any:
+def site_of(
+    name: str, platform: str | None, ctx: mlir.LoweringRuleContext, value: Any, options: Options
+) -> Site:
+    """`value` is the first operand."""
     avals: Sequence[Any] = ctx.avals_in
     typed = _program_mesh(ctx)
     platform = platform or next(iter(ctx.platforms or ctx.module_context.platforms))
@@ -122,24 +133,48 @@ def lower(
     )
     specs, open_axes = list(map(axes_of, avals)), typed.auto_axes
     matrices = [a.shape for a in (*avals, *ctx.avals_out) if a.ndim == avals[0].ndim]
+    static = all(isinstance(size, int) for shape in matrices for size in shape)
     symbols = ctx.module_context.symbol_table
-    stated = stated_axes(values[0], max(matrices, key=math.prod), symbols) if open_axes else None
+    stated = (
+        stated_axes(value, max(matrices, key=math.prod), symbols) if open_axes and static else None
+    )
     if stated and set(sum(stated, ())) <= set(machine.axes):
         specs[0], open_axes = stated, ()
     # Types have done their work. From here on, shardings are XLA's to propagate.
     mesh = typed.update_axis_types(dict.fromkeys(typed.explicit_axes, AxisType.Auto))
-    site = Site(name, machine, mesh, specs, open_axes, options)
+    exporting = ctx.module_context.lowering_parameters.for_export
+    return Site(name, machine, mesh, specs, open_axes, options, typed, exporting)
+
+
+def lower(
+    name: str,
+    results: Callable[..., Sequence[Any]],
+    compute: Callable[..., Sequence[jax.Array]],
+    platform: str | None,
+    ctx: mlir.LoweringRuleContext,
+    *values: Any,
+    options: Options,
+    **parameters: Any,
+) -> Any:
+    avals: Sequence[Any] = ctx.avals_in
+    site = site_of(name, platform, ctx, values[0], options)
 
     def body(*operands: jax.Array) -> list[jax.Array]:
         outputs = compute(site, *operands, **parameters)
         return [
-            _place(y, aval, None if result.like is None else operands[result.like], typed)
+            _place(y, aval, None if result.like is None else operands[result.like], site.typed)
             for y, aval, result in zip(
                 outputs, ctx.avals_out, results(*ctx.avals_in, **parameters), strict=True
             )
         ]
 
-    with jax.sharding.use_abstract_mesh(mesh), jax.disable_jit(False), plain_numpy():
+    own_calls = _options.options(intercept="off")  # The engines call JAX's routines too.
+    with (
+        jax.sharding.use_abstract_mesh(site.mesh),
+        jax.disable_jit(False),
+        plain_numpy(),
+        own_calls,
+    ):
         plain = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in avals]
         return mlir.lower_fun(body)(ctx.replace(avals_in=plain), *values)
 

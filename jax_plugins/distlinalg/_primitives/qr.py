@@ -14,12 +14,13 @@ from .shardings import alike
 from .triangular import divide_right
 
 
-def qr(a: jax.Array, mode: str) -> list[jax.Array]:
+def qr(a: jax.Array, mode: str, *, reflectors: bool = False) -> list[jax.Array]:
     """The results of NumPy's mode "reduced", "complete", "r" or "raw"."""
-    return _qr(a, mode=mode, raw_axes=flipped(a) if mode == "raw" else ())
+    raw = mode == "raw"
+    return _qr(a, mode=mode, raw_axes=flipped(a) if raw else (), reflectors=reflectors or raw)
 
 
-def _results(a: Any, *, mode: str, raw_axes: Any = ()) -> list[Result]:
+def _results(a: Any, *, mode: str, raw_axes: Any = (), **_: Any) -> list[Result]:
     m, n = a.shape[-2:]
     k = m if mode == "complete" else min(m, n)
     if mode == "raw":
@@ -28,11 +29,13 @@ def _results(a: Any, *, mode: str, raw_axes: Any = ()) -> list[Result]:
     return [r] if mode == "r" else [q, r]
 
 
-def _compute(site: Site, a: jax.Array, *, mode: str, raw_axes: Any) -> list[jax.Array]:
+def _compute(
+    site: Site, a: jax.Array, *, mode: str, raw_axes: Any, reflectors: bool
+) -> list[jax.Array]:
     types = [(r.shape, r.dtype) for r in _results(a, mode=mode)]
     wants = {"raw": ("raw", "tau"), "r": ("r",)}.get(mode, ("q", "r"))
     size = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
-    results = list(site.run("qr", [a], types, wants=wants, size=size))
+    results = list(site.run("qr", [a], types, wants=wants, size=size, reflectors=reflectors))
     if a.size == 0 and wants[0] == "q":
         results[0] = (offsets(results[0]) == 0).astype(a.dtype)
     return results
@@ -42,13 +45,15 @@ _qr = Operation("qr", _results, _compute)
 
 
 @_qr.derivative
-def _(primals: Sequence[jax.Array], tangents: Sequence[Any], *, mode: str, raw_axes: Any) -> Any:
+def _(
+    primals: Sequence[jax.Array], tangents: Sequence[Any], *, mode: str, reflectors: bool, **_: Any
+) -> Any:
     # With X = dA R^-1 on the leading square, Q^H X = W + dR R^-1. W = Q^H dQ is skew-Hermitian, and
     # the other term is upper triangular with a real diagonal. Needs full rank.
     m, n = primals[0].shape[-2:]
     if mode == "raw" or (mode == "complete" and m > n):
         raise NotImplementedError(f'qr has no derivative in mode "{mode}". Use "reduced" or "r".')
-    k, (q, r) = min(m, n), qr(primals[0], "reduced")
+    k, (q, r) = min(m, n), qr(primals[0], "reduced", reflectors=reflectors)
     da = alike(tangents[0], q if m >= n else r)
     x = divide_right(window(da, (m, k), like=q), window(r, (k, k)))
     projected = matmul(q, x, like=r, adjoints=(True, False))

@@ -76,7 +76,7 @@ def _positive(site: Site, a: jax.Array, *b: jax.Array, wants: Sequence[str]) -> 
 
 def _general(site: Site, a: jax.Array, *b: jax.Array, wants: Sequence[str]) -> System:
     results = _ask(site, "lu", [a, *b], [*wants, "failed"])
-    for name in {*wants} & {"solution", "inverse", "coinverse", "lu"}:
+    for name in [name for name in wants if name in ("solution", "inverse", "coinverse", "lu")]:
         results[name] = nan_where(results["failed"] > 0, results[name])
     return results | ({"sign": jnp.ones(a.shape[:-2], a.dtype)} if a.size == 0 else {})
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from ..._layout import Grid, Index, Matrix, Span, ceil_div
+from ..._phases import phase
 from ..kernels import Buffer, Kernels, View, sweep
 from .tiled import Tiled, as_stored
 
@@ -27,6 +28,7 @@ def _stages(tiles: int, grid: Grid) -> list[range]:
     return [range(k, min(k + length, tiles)) for k in range(0, tiles, length)]
 
 
+@phase("factor")
 def factor(
     matrix: Matrix,
     kernels: Kernels,
@@ -91,6 +93,7 @@ def factor(
     return a.matrix(), info.array
 
 
+@phase("invert")
 def invert(u: Matrix, kernels: Kernels) -> Matrix:
     """A^-1 = V V^H with V = U^-1, both formed in place in one sweep of 2 n^3 / 3 flops.
 

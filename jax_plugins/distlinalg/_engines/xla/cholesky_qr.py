@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..._layout import Matrix
+from ..._phases import phase
 from .product import dot
 
 _MOST_PASSES = 4
@@ -47,6 +48,7 @@ def _small_part(gram: jax.Array) -> _Pass:
     )
 
 
+@phase("cholesky_qr")
 def factor(a: Matrix) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """A = (Q S) R for a matrix in blocks of whole rows, as my rows of Q, S and R.
 

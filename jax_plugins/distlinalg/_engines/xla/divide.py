@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..._layout import Index, blank, ceil_div
+from ..._phases import phase
 from .product import dot
 from .secular import Merge, merge
 
@@ -24,6 +25,7 @@ class Spectrum(NamedTuple):
     merges: list[Merge]  # level by level, from the leaves up
 
 
+@phase("divide_and_conquer")
 def solve(diagonal: jax.Array, subdiagonal: jax.Array, largest_leaf: int) -> Spectrum:
     n, dtype = len(diagonal), diagonal.dtype
     levels = max(0, math.ceil(math.log2(n / largest_leaf)))
@@ -57,6 +59,7 @@ def solve(diagonal: jax.Array, subdiagonal: jax.Array, largest_leaf: int) -> Spe
     return Spectrum(bound * values.ravel()[order], order, leaves, merges)
 
 
+@phase("eigenvectors")
 def vectors(spectrum: Spectrum, wanted: jax.Array) -> jax.Array:
     """The eigenvectors with these numbers, as columns."""
     count, leaf, _ = spectrum.leaves.shape

@@ -80,14 +80,16 @@ class XlaEngine:
 
     # The operations.
 
-    def cholesky(self, a: Matrix, b: Matrix | None = None, *, read: str, wants: Names) -> list[Any]:
+    def cholesky(
+        self, a: Matrix, b: Matrix | None = None, *, read: str, wants: Names, strict: bool = True
+    ) -> list[Any]:
         def directly(a: Matrix) -> list[Any]:
             c = self._square(a, a.H) if read == "both" else self.tiles(a)
             broken = ~scaling.all_finite(c.stored)
             if "failed" in wants:  # Looked at first, so that the factorization can work in place.
                 held, broken = lax.optimization_barrier((c.stored, broken))
                 c = c.holding(held)
-            u, info, diagonal = self._factor(c.H if read == "lower" else c)
+            u, info, diagonal = self._factor(c.H if read == "lower" else c, strict)
             results: dict[str, Any] = {"logdet": 2 * jnp.log(diagonal).sum(), "info": info}
             if "failed" in wants:
                 results["failed"] = a.grid.max(jnp.maximum(info, broken))
@@ -100,7 +102,7 @@ class XlaEngine:
                 layout = u.layout if self.plan.shuffled else a.layout
                 inverse = hermitian(cholesky.invert(u, self.kernels), "upper", layout)
                 results["inverse"] = self.blocks(inverse)
-            for name in {*wants} & {"upper", "lower"}:
+            for name in [name for name in wants if name in ("upper", "lower")]:
                 result = self.blocks(u if name == "upper" else u.H)
                 results[name] = finished(result, name, info > 0, in_place=name == read)
             return [results[name] for name in wants]
@@ -120,7 +122,7 @@ class XlaEngine:
                 y = self._trsm(padded, permuted, lower=True, adjoints=(False,), unit=True)
                 return self._trsm(padded, y, lower=False, adjoints=(False,))
 
-            inverses = {*wants} & {"inverse", "coinverse"}
+            inverses = [name for name in wants if name in ("inverse", "coinverse")]
             if b is not None or inverses:
                 padded = pad_diagonal(factors)
             if b is not None:
@@ -137,19 +139,19 @@ class XlaEngine:
 
         return self._refined(a, b, wants, directly, hermitian=False)
 
-    def qr(self, a: Matrix, *, wants: Names, size: int) -> list[Any]:
-        if "raw" not in wants and size == a.shape[1] and self.skinny(a):
+    def qr(self, a: Matrix, *, wants: Names, size: int, reflectors: bool) -> list[Any]:
+        if not reflectors and size == a.shape[1] and self.skinny(a):
             own, mixer, r, scale = self.tall_qr(a)
             results: dict[str, Any] = {"q": product.by_small(own, mixer * (1 + 0 * scale))}
         else:
             tiles = self.tiles(a)
             scaled, scale = scaling.normalized(tiles.local, a.grid.max)
-            reflectors, tau = self.geqrf(tiles.holding(scaled))
-            r, one = householder.extract_r(reflectors, size), 1 + 0 * scale
-            raw = reflectors.local.conj() * jnp.where(tiles.offsets() >= 0, scale, one)
+            stored, tau = self.geqrf(tiles.holding(scaled))
+            r, one = householder.extract_r(stored, size), 1 + 0 * scale
+            raw = stored.local.conj() * jnp.where(tiles.offsets() >= 0, scale, one)
             results = {"raw": tiles.holding(raw).H, "tau": tau * one}
             if "q" in wants:
-                q = householder.form_q(reflectors, tau, size, self.kernels)
+                q = householder.form_q(stored, tau, size, self.kernels)
                 results["q"] = self.blocks(q.holding(q.local * one))
         results["r"] = self.blocks(r.holding(r.local * scale))
         return [results[name] for name in wants]
@@ -179,10 +181,18 @@ class XlaEngine:
         return [results[name] for name in wants]
 
     def substitute(
-        self, t: Matrix, b: Matrix, *, lower: bool, adjoints: tuple[bool, ...], unit: bool
+        self,
+        t: Matrix,
+        b: Matrix,
+        *,
+        lower: bool,
+        adjoints: tuple[bool, ...],
+        unit: bool,
+        strict: bool = True,
     ) -> list[Matrix]:
         n, (p, q) = t.shape[0], t.layout.table.shape
-        b = b if unit else b.holding(diagonals.unless_infinite(t.diagonal(), b.local))
+        if strict and not unit:
+            b = b.holding(diagonals.unless_infinite(t.diagonal(), b.local))
         if self.plan.narrow(b.shape) and n % math.lcm(p, q) == 0:
             # Moving t would cost more than the solve. Its blocks are cut into squares, and stay.
             side = n // math.lcm(p, q)
@@ -237,7 +247,7 @@ class XlaEngine:
         layout = self.plan.grid.cyclic(terms[0].shape, self.plan.block)
         return redistribute(layout, *terms, weight=1 / len(terms))
 
-    def _factor(self, a: Matrix) -> tuple[Matrix, jax.Array, jax.Array]:
+    def _factor(self, a: Matrix, strict: bool = True) -> tuple[Matrix, jax.Array, jax.Array]:
         """The Cholesky factor, one info for all ranks, and the factor's diagonal."""
         u, mine = self.potrf(pad_diagonal(a))
         diagonal = (u.H if u.adjoint else u).diagonal().real
@@ -245,7 +255,7 @@ class XlaEngine:
         stored, diagonal = lax.optimization_barrier((u.stored, diagonal))
         u, past = dataclasses.replace(u, stored=stored), len(diagonal) + 1
         # Libraries let NaN and Inf through, but the diagonal shows them.
-        first = diagonals.first_bad(jnp.isfinite(diagonal) & (diagonal > 0), mine)
+        first = diagonals.first_bad((jnp.isfinite(diagonal) | (not strict)) & (diagonal > 0), mine)
         return u, a.grid.min(jnp.where(first > 0, first, past).clip(max=past)) % past, diagonal
 
     def _refined(

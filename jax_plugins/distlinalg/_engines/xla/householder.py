@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from ..._layout import Index, Matrix, Span
+from ..._phases import phase
 from ..kernels import Buffer, Kernels, sweep
 from .product import dot
 from .tiled import Tiled
@@ -40,6 +41,7 @@ def _reflect(
     kernels.gemm(-1, vh.H, tw[:, cols], c[rows, cols])
 
 
+@phase("factor")
 def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
     """R with the vectors below it, and the scalars."""
     a = Tiled(matrix)
@@ -57,6 +59,7 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
     return a.matrix(), scalars.array.ravel()[: min(matrix.shape)]
 
 
+@phase("apply_reflectors")
 def apply(
     reflectors: Matrix,
     tau: jax.Array,
@@ -90,6 +93,7 @@ def extract_r(reflectors: Matrix, rows: int) -> Matrix:
     return r.holding(jnp.where(r.offsets() >= 0, r.stored, 0))
 
 
+@phase("tsqr")
 def tall_skinny(a: Matrix) -> tuple[jax.Array, jax.Array, jax.Array]:
     """A = (Q S) R, for a matrix in blocks of whole rows. Q is my rows' own factor, S is n x n.
 

@@ -5,10 +5,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..._layout import Index, Matrix, blank
+from ..._phases import phase
 from ..kernels import Buffer, Kernels, sweep
 from .tiled import Tiled
 
 
+@phase("factor")
 def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
     """L and U in one matrix, and the pivots counted from 0. A panel takes three collectives."""
     a = Tiled(matrix)

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..._layout import Axis, Index, Layout, Line, Matrix, blank
+from ..._phases import phase
 from ..kernels import Kernels, sweep
 from .tiled import Tiled
 
 dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
+@phase("multiply")
 def summa(left: Matrix, right: Matrix, block: int, kernels: Kernels) -> Matrix:
     """C = the sum over k of A(:, k) B(k, :), with both panels travelling to C."""
     left, right = left.cyclic(block), right.cyclic(block)
@@ -32,6 +34,7 @@ def summa(left: Matrix, right: Matrix, block: int, kernels: Kernels) -> Matrix:
     return result.holding(jnp.where(result.inside(), c.array, 0))
 
 
+@phase("multiply")
 def gram(x: Matrix, kernels: Kernels) -> Matrix:
     """X X^H on the upper triangle, and zeros in the tiles below, for a square X in tiles."""
     zeros = jnp.where(lax.optimization_barrier((x.stored, False))[1], x.local, 0)

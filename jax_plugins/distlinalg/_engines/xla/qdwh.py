@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from ..._layout import Index, Matrix
+from ..._phases import phase
 from ..kernels import Kernels
 from . import cholesky, product, triangular
 from .tiled import pad_diagonal
@@ -46,6 +47,7 @@ def _noise(like: Matrix, seed: Index) -> jax.Array:
     return jnp.where(like.inside(), h.astype(real) / 2.0**31 - 1, 0)
 
 
+@phase("qdwh")
 def unitary_factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, Index]:
     """For a square block-cyclic matrix with entries up to 1. Also returns whether it converged."""
     n, grid, limits = matrix.shape[0], matrix.grid, jnp.finfo(matrix.stored.dtype)

@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 
 from ..._layout import Index, Matrix
+from ..._phases import phase
 from . import product
 from .rough import Preconditioner
 
@@ -79,6 +80,7 @@ class _System:
             * product.apply(self.a, self.b.holding(self.right[:, None] * x)).local
         )
 
+    @phase("iterate")
     def iterate(self, solve: Callable[[Matrix], Matrix], size: jax.Array, steps: Index) -> Any:
         """The solution, and whether it is accurate. `size` is the matrix's typical row norm."""
         b, (n, width) = self.b.local, self.b.shape
@@ -122,6 +124,7 @@ class _System:
         return end.x, ((accurate | probe) & (end.excess <= 0)).all()
 
 
+@phase("refinement")
 def solve(
     a: Matrix,
     b: Matrix,

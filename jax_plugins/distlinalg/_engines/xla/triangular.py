@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 
 from ..._layout import Index, Line, Matrix, Span
+from ..._phases import phase
 from ..kernels import Buffer, Kernels, sweep
 from .tiled import Tiled
 
@@ -11,6 +12,7 @@ def _unsolved(line: Line, k: Index, forward: bool) -> Span:
     return line.after(k) if forward else line.before(k)
 
 
+@phase("substitute")
 def solve_wide(
     triangle: Matrix, rhs: Matrix, kernels: Kernels, *, lower: bool, adjoint: bool, unit: bool
 ) -> Matrix:
@@ -37,6 +39,7 @@ def solve_wide(
     return b.matrix()
 
 
+@phase("substitute")
 def solve_narrow(
     triangle: Matrix, rhs: Matrix, kernels: Kernels, *, lower: bool, adjoint: bool, unit: bool
 ) -> Matrix:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from ..._layout import Index, Matrix
+from ..._phases import phase
 from ..kernels import Buffer, Kernels, sweep
 from .product import dot
 from .tiled import Tiled
@@ -21,6 +22,7 @@ def _reflector(column: jax.Array, head: Index) -> tuple[jax.Array, jax.Array, ja
     return v, jnp.where(negligible, 0, (beta - alpha) / beta), jnp.where(negligible, 0, beta)
 
 
+@phase("tridiagonalize")
 def reduce(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array, jax.Array, jax.Array]:
     """The reflectors, their scalars, and T's diagonal and subdiagonal. Reads all of A.
 
