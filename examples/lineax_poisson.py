@@ -30,7 +30,7 @@ def solution(s: jax.Array, solver: lineax.AbstractLinearSolver) -> jax.Array:
 
 
 def exact(s: jax.Array) -> jax.Array:
-    return np.sin(X) / 2 + np.sin(3 * X) / (1 + 9**s)
+    return jnp.sin(X) / 2 + jnp.sin(3 * X) / (1 + 9**s)
 
 
 def main() -> None:

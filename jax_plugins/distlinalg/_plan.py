@@ -308,10 +308,8 @@ def choose(problem: Problem, machine: Machine, options: Options) -> Plan:
     block = options.block_size
     if isinstance(block, str):
         block = _block_size(problem, grid, machine.platform)
-        # One tile needs no padding. cuSOLVER is slow on the triangle that we call lower.
-        tiles_pay = machine.platform == "cuda" and (
-            problem.read == "lower" or order >= _TILED_ORDER
-        )
+        # One tile needs no padding.
+        tiles_pay = machine.platform == "cuda" and problem.read == "upper" and order >= _TILED_ORDER
         if grid.size == 1 and _in_place(problem) and (order % block or (gain and not tiles_pay)):
             block = order
     largest = math.prod(problem.largest)

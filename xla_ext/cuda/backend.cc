@@ -17,8 +17,6 @@ namespace {
 constexpr int64_t kLargestBatchedOrder = 1024;
 // Batched routines put the batch on a grid dimension that is limited to 16 bits.
 constexpr int64_t kLongestBatch = 65535;
-// cuBLAS's Herk is a third slower than its Gemm, so larger ones are split.
-const int64_t kLargestHerk = atoi(getenv("HERK") ?: "1024");
 // Triangular solves go vector by vector for few sides, and to our own kernel for many.
 constexpr int64_t kFewSides = 4, kManySides = 512, kKernelTriangle = 64;
 
@@ -128,14 +126,6 @@ class CudaBackend : public Backend {
   }
 
   void Herk(double alpha, Operand a, bool lower, Matrix c) override {
-    if (const int64_t n = c.rows, h = n / 2, depth = a.cols(); n > kLargestHerk) {
-      const Operand top = a.Block(0, h, 0, depth), bottom = a.Block(h, n - h, 0, depth);
-      const Operand left = lower ? bottom : top, right = lower ? top : bottom;
-      Gemm(alpha, left, {right.stored, !right.adjoint}, 1,
-           lower ? c.Block(h, n - h, 0, h) : c.Block(0, h, h, n - h));
-      Herk(alpha, top, lower, c.Block(0, h, 0, h));
-      return Herk(alpha, bottom, lower, c.Block(h, n - h, h, n - h));
-    }
     DISTLINALG_CALL(Cublas, herk[c.type], blas_, Fill(lower), Op(a), c.rows, a.cols(),
                     Scalar(c.type, alpha).get(), a.stored.data, a.stored.ld,
                     Scalar(c.type, 1).get(), c.data, c.ld);
@@ -177,8 +167,11 @@ class CudaBackend : public Backend {
 
   void Potrf(Matrix a, bool lower, int32_t* info) override {
     const cudaDataType type = DataType(a.type);
-    Solver(DISTLINALG_ROUTINE(cusolverDnXpotrf), info, Fill(lower), a.rows, type, a.data, a.ld,
-           type);
+    // cuSOLVER takes up to twice as long on the upper triangle.
+    if (!lower) Flip(a);
+    Solver(DISTLINALG_ROUTINE(cusolverDnXpotrf), info, CUBLAS_FILL_MODE_LOWER, a.rows, type, a.data,
+           a.ld, type);
+    if (!lower) Flip(a);
   }
 
   void Getrf(Matrix a, int64_t* pivots) override {
@@ -269,6 +262,21 @@ class CudaBackend : public Backend {
                   device_bytes, host.data(), host_bytes, info),
           name);
     if (host_bytes > 0) stream_.Wait();
+  }
+
+  // a = a^H, through one strip of workspace.
+  void Flip(Matrix a) {
+    const int64_t n = a.rows, step = std::min(n, std::max<int64_t>(256, n / 32));
+    const Matrix space{a.type, static_cast<char*>(Workspace(step * n * SizeOf(a.type))), step, n,
+                       step};
+    for (int64_t j = 0; j < n; j += step) {
+      const int64_t width = std::min(step, n - j), rest = n - j - width;
+      const Matrix kept = space.Block(0, width, 0, n - j);
+      Assign({a.Block(j, n - j, j, width), true}, kept);
+      if (rest > 0)
+        Assign({a.Block(j, width, j + width, rest), true}, a.Block(j + width, rest, j, width));
+      Assign({kept, false}, a.Block(j, width, j, n - j));
+    }
   }
 
   int32_t* UnreadInfo() { return static_cast<int32_t*>(stream_.Allocate(sizeof(int32_t))); }

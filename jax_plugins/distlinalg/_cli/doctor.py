@@ -102,6 +102,16 @@ def _self_check(engine: str) -> str:
     return f"solved a system of order {len(index)} on {mesh.size} device(s)"
 
 
+def _routing() -> str:
+    from .. import _intercept
+    from .._options import current
+
+    if reason := _intercept.obstacle():
+        raise RuntimeError(f"not routed on this version of JAX: {reason}. Upgrade the plugin.")
+    options = current()
+    return "off" if options.intercept == "off" else f"routed from order {options.min_size}"
+
+
 def _check_jax(report: _Report) -> None:
     import jax
 
@@ -115,6 +125,7 @@ def _check_jax(report: _Report) -> None:
         report.check(f"{name} handlers", functools.partial(_extension, name))
     if not report.check("devices", _devices):
         return
+    report.check("stock calls", _routing, needed=False)
     on_gpu = jax.default_backend() == "gpu"
     if report.check("CUDA", libraries.cuda_major, needed=False):
         for name in libraries.CUDA_LIBRARIES:
