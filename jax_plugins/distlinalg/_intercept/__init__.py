@@ -1,8 +1,8 @@
 """Routes stock JAX's linear algebra to the engines, where JAX would gather the matrix.
 
 Only lowering rules are wrapped. Tracing, shapes, errors and derivative rules stay JAX's, and a call
-that is not routed is lowered by JAX's own rule. Nothing else loads until a program with several
-devices holds such a call.
+that is not routed is lowered by JAX's own rule. The engines are not loaded until a program with
+several devices holds such a call on a large array.
 """
 
 import dataclasses
@@ -12,7 +12,7 @@ import threading
 import warnings
 from typing import Any
 
-from .. import _jax_private
+from .. import _jax_private, _options
 
 _lock = threading.Lock()
 _installed = False
@@ -38,12 +38,19 @@ def _switch_off(error: Exception) -> None:
         )
 
 
+def _may_gather(ctx: Any) -> bool:
+    if getattr(ctx.module_context.axis_context, "num_devices", None) == 1:
+        return False
+    options, sizes = _options.current(), [getattr(aval, "size", 0) for aval in ctx.avals_in]
+    large = any(isinstance(size, int) and size >= options.min_size**2 for size in sizes)
+    return large and options.intercept == "on"
+
+
 def _hook(name: str, stock: Any, ctx: Any, /, *values: Any, **parameters: Any) -> Any:
     rule = stock
     if _obstacle is None:
         try:
-            several = getattr(ctx.module_context.axis_context, "num_devices", 2) > 1
-            if several and (name != "jit" or parameters["name"] in FUNCTIONS):
+            if (name != "jit" or parameters["name"] in _FUNCTIONS) and _may_gather(ctx):
                 routes = importlib.import_module(".routes", __name__)
                 rule = routes.choose(name, stock, ctx, values, parameters)
         except (AttributeError, ImportError, KeyError, TypeError) as error:
@@ -52,7 +59,7 @@ def _hook(name: str, stock: Any, ctx: Any, /, *values: Any, **parameters: Any) -
 
 
 # JAX's own jitted functions whose products, transposes and permutations would gather as well.
-FUNCTIONS = {
+_FUNCTIONS = {
     *("cholesky", "_cholesky", "_cho_solve", "_solve_triangular", "solve", "_solve", "inv"),
     *("_lu", "_lu_solve", "lu_factor", "lu_solve", "slogdet", "det", "_det", "qr", "_qr"),
     *("eigh", "_eigh", "eigvalsh", "svd", "_svd", "pinv", "_pinv", "_lstsq", "polar"),

@@ -111,8 +111,6 @@ def _would_gather(ctx: Any, aval: Any, value: Any) -> bool:
 
 def choose(name: str, stock: Any, ctx: Any, values: Sequence[Any], parameters: Any) -> Any:
     """The rule that is to lower this call."""
-    if _options.current().intercept == "off":
-        return stock
     if name == "jit":
         pairs = [pair for pair in zip(ctx.avals_in, values, strict=False) if _large(pair[0])]
         if not (

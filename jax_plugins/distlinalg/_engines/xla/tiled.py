@@ -170,8 +170,9 @@ def finished(factor: Matrix, triangle: str, failed: jax.Array, *, in_place: bool
             failed, jnp.where(j >= rows if triangle == "upper" else j <= rows, strip, 0)
         )
 
-    if factor.adjoint and factor.grid.size > 1:  # It is about to be moved, and transposed then.
-        return finished(
-            factor.H, "lower" if triangle == "upper" else "upper", failed, in_place=False
-        ).H
-    return factor.holding(in_strips(factor.local, 0, mask) if in_place else mask(factor.local, 0))
+    if factor.grid.size == 1 and not in_place:  # One pass, with any transposition.
+        return factor.holding(mask(factor.local, 0))
+    if factor.adjoint:
+        other = "lower" if triangle == "upper" else "upper"
+        return finished(factor.H, other, failed, in_place=True).H
+    return factor.holding(in_strips(factor.local, 0, mask))
