@@ -21,7 +21,8 @@ from . import product
 from .rough import Preconditioner
 
 # A try ends once its progress falls behind the rate that would finish in this many steps.
-_STEPS = {1: 14, 3: 28}  # by the number of passes
+# They cost about as much as the next try would.
+_STEPS = 28
 # Three passes double the digits. A factorization that ran out of them in this part of its rows,
 # where pivots have been falling steadily, would do so again before the end.
 _HOPELESS = 1 / 8, 0.45
@@ -81,7 +82,7 @@ class _System:
         )
 
     @phase("iterate")
-    def iterate(self, solve: Callable[[Matrix], Matrix], size: jax.Array, steps: Index) -> Any:
+    def iterate(self, solve: Callable[[Matrix], Matrix], size: jax.Array) -> Any:
         """The solution, and whether it is accurate. `size` is the matrix's typical row norm."""
         b, (n, width) = self.b.local, self.b.shape
         eps, probe = float(jnp.finfo(b.dtype).eps), np.arange(width) == width - 1
@@ -111,7 +112,7 @@ class _System:
             return _State(s.count + 1, x, r, z, rho, excess, first)
 
         def promising(s: _State) -> jax.Array:
-            behind = s.excess > (s.first_excess.max() + 3) * (1 - s.count / steps)
+            behind = s.excess > (s.first_excess.max() + 3) * (1 - s.count / _STEPS)
             return (s.count == 0) | (
                 (s.excess > 0).any() & ~behind.any() & jnp.isfinite(s.excess).all()
             )
@@ -164,10 +165,7 @@ def solve(
             scale = _power_of_two(_largest(r.local, 0))
             return r.holding(rough(r.holding((scale * r.local).astype(single))).local / scale)
 
-        steps = jnp.where(passes == 1, _STEPS[1], _STEPS[3])
-        x, solved = lax.cond(
-            info == 0, lambda: system.iterate(nearly, size, steps), lambda: (x, False)
-        )
+        x, solved = lax.cond(info == 0, lambda: system.iterate(nearly, size), lambda: (x, False))
         solved = grid.min(solved.astype(jnp.int32)) == 1
         hopeless = (_HOPELESS[0] * n < info) & (info < _HOPELESS[1] * n)
         return jnp.where(solved | hopeless | (passes == 3), 0, 3), x, solved
