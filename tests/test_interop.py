@@ -130,3 +130,20 @@ def test_an_unchanged_tinygp_model_trains_without_a_whole_matrix(shape):
     first = program.compiled(-1.0, *sharded)
     assert_close(first, jax.jit(train)(-1.0, x, np.sin(x)))
     assert program.compiled(float(first[0]), *sharded)[1] < first[1]
+
+
+def test_shampoo_on_an_explicit_mesh_and_after_an_overflow():
+    mesh, g = cpu_mesh((2,), explicit="x"), random((3, 4, 2), "float32")
+    results = []
+    for optimizer, x in (
+        (
+            dl.interop.optax.scale_by_shampoo(mesh=mesh, ridge=0.1),
+            dl.shard(g, mesh, jax.P(None, "x")),
+        ),
+        (dl.interop.optax.scale_by_shampoo(ridge=0.1), g),
+    ):
+        update = jax.jit(optimizer.update)
+        first, state = update(x, optimizer.init(x))
+        results.append((first, update(2e19 * x, state)[1].statistics))
+        assert_close(results[-1][1], state.statistics, 0)
+    assert_close(*results, 1e-4)

@@ -39,3 +39,18 @@ def test_enough_tiles_for_panels_to_shorten(on, lower):
     with dl.options(block_size=2):
         factor = on.run(lambda a: dl.cho_factor(a, lower)[0], a)
     assert_factors(a, factor if lower else factor.conj().T)
+
+
+@pytest.mark.composite
+def test_a_triangle_of_order_1_which_every_rank_holds(on):
+    def job(a, b, column):
+        solutions = (
+            dl.solve_triangular(a, b),
+            dl.cho_solve((a, True), b),
+            dl.lu_solve(dl.lu_factor(a), b),
+        )
+        return solutions, jax.grad(lambda x: dl.qr(x).Q[0, 0])(column)
+
+    solutions, slope = on.run(job, np.array([[4.0]]), np.array([8.0]), np.eye(8, 1, -1) * 2)
+    np.testing.assert_allclose(np.ravel(solutions), [2, 0.5, 2])
+    np.testing.assert_allclose(abs(slope), np.eye(8, 1) / 2, atol=1e-15)

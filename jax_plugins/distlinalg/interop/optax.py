@@ -10,6 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .. import _api as dl
 from .._primitives import matmul
+from .._primitives.shardings import axes_of
 from ._extras import require
 
 __all__ = ["ShampooState", "scale_by_shampoo", "shampoo"]
@@ -30,18 +31,22 @@ def _sides(x: jax.Array) -> tuple[int, ...]:
     return (math.prod(x.shape[:-1]), x.shape[-1]) if x.ndim >= 2 and x.size else ()
 
 
-def _placed(x: jax.Array, mesh: Mesh | None) -> jax.Array:
-    """Sharded as `dl.shard` would: over those of the mesh's axes that divide it."""
-    if mesh is None:
-        return x
+def _sharding(order: int, mesh: Any) -> NamedSharding:
+    """As `dl.shard` would have it: over those of the mesh's axes that divide the matrix."""
     spec: list[tuple[str, ...]] = [(), ()]
     for i, name in enumerate(mesh.axis_names):
         side = min(i, 1)
-        if len(x) % math.prod(mesh.shape[n] for n in (*spec[side], name)) == 0:
+        if order % math.prod(mesh.shape[n] for n in (*spec[side], name)) == 0:
             spec[side] += (name,)
-    sharding = NamedSharding(mesh, PartitionSpec(*(axes or None for axes in spec)))
-    place = jax.sharding.reshard if mesh.explicit_axes else lax.with_sharding_constraint
-    return place(x, sharding)
+    return NamedSharding(mesh, PartitionSpec(*(axes or None for axes in spec)))
+
+
+def _reshaped(x: jax.Array, shape: tuple[int, ...], axes: tuple[tuple[str, ...], ...]) -> jax.Array:
+    """With these Explicit axes, which JAX cannot infer unless they shard leading dimensions."""
+    if not any(axes):
+        return x.reshape(shape)
+    sharding = NamedSharding(jax.typeof(x).sharding.mesh, PartitionSpec(*(a or None for a in axes)))
+    return lax.reshape(x, shape, out_sharding=sharding)
 
 
 def scale_by_shampoo(
@@ -56,7 +61,7 @@ def scale_by_shampoo(
       decay: multiplies the statistics at each step. 1 keeps plain sums.
       ridge: this fraction of a statistic's trace is added to its diagonal.
       update_every: the roots are computed at the first step, and then once in this many. If that
-        fails, as after a gradient that is not finite, the old roots stay.
+        fails, the old roots stay. A gradient that is not finite, or overflows, joins no sum.
     """
     if not (0 < decay <= 1 and ridge > 0 and isinstance(update_every, int) and update_every > 0):
         raise ValueError(
@@ -66,13 +71,22 @@ def scale_by_shampoo(
 
     def place(x: jax.Array) -> jax.Array:
         context: Any = jax.sharding.get_abstract_mesh()
-        return _placed(x, mesh or (None if context.empty or context.manual_axes else context))
+        if mesh is None and (context.empty or context.manual_axes):
+            return x
+        sharding = _sharding(len(x), mesh or context)
+        explicit = sharding.mesh.explicit_axes
+        return (jax.sharding.reshard if explicit else lax.with_sharding_constraint)(x, sharding)
 
     def start(x: jax.Array, diagonal: int) -> tuple[jax.Array, ...]:
-        dtype = jnp.promote_types(x.dtype, jnp.float32)
-        return tuple(place(diagonal * jnp.eye(n, dtype=dtype)) for n in _sides(x))
+        def make(n: int) -> jax.Array:
+            return place(diagonal * jnp.eye(n, dtype=jnp.promote_types(x.dtype, jnp.float32)))
 
-    @jax.jit  # so that no matrix is whole before it is sharded
+        # Compiled, so that no matrix is whole before it is sharded.
+        return tuple(
+            jax.jit(make, static_argnums=0, out_shardings=mesh and _sharding(n, mesh))(n)
+            for n in _sides(x)
+        )
+
     def init(params: Any) -> ShampooState:
         zeros, identities = (jax.tree.map(lambda x, d=d: start(x, d), params) for d in (0, 1))
         return ShampooState(jnp.zeros((), jnp.int32), zeros, identities)
@@ -88,17 +102,21 @@ def scale_by_shampoo(
     def step(g: jax.Array, statistics: Any, roots: Any, due: jax.Array) -> tuple[Any, Any, Any]:
         if not statistics:
             return g, (), ()
-        matrix = g.reshape(_sides(g)).astype(statistics[0].dtype)
-        finite = jnp.isfinite(matrix).all()
-        statistics = tuple(
-            place(jnp.where(finite, decay * s + matmul(matrix, matrix, like=s, adjoints=flips), s))
+        axes = axes_of(jax.typeof(g))
+        matrix = _reshaped(g, _sides(g), (sum(axes[:-1], ()), axes[-1])).astype(statistics[0].dtype)
+        sums = [
+            decay * s + matmul(matrix, matrix, like=s, adjoints=flips)
             for s, flips in zip(statistics, ((False, True), (True, False)), strict=True)
+        ]
+        finite = jnp.isfinite(jnp.stack([abs(s).sum() for s in sums])).all()
+        statistics = tuple(
+            place(jnp.where(finite, *both)) for both in zip(sums, statistics, strict=True)
         )
         roots = lax.cond(due, lambda: tuple(map(root, statistics, roots)), lambda: roots)
         direction = matmul(matmul(roots[0], matrix, like=matrix), roots[1], like=matrix)
         size = jnp.linalg.norm(direction)
         direction *= jnp.linalg.norm(matrix) / jnp.where(size > 0, size, 1)
-        return direction.reshape(g.shape).astype(g.dtype), statistics, roots
+        return _reshaped(direction, g.shape, axes).astype(g.dtype), statistics, roots
 
     def update(updates: Any, state: ShampooState, params: Any = None) -> tuple[Any, ShampooState]:
         tree: Any

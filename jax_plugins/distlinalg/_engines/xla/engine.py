@@ -193,7 +193,7 @@ class XlaEngine:
         n, (p, q) = t.shape[0], t.layout.table.shape
         if strict and not unit:
             b = b.holding(diagonals.unless_infinite(t.diagonal(), b.local))
-        if self.plan.narrow(b.shape) and n % math.lcm(p, q) == 0:
+        if self.plan.narrow(b.shape) and p * q == t.grid.size and n % math.lcm(p, q) == 0:
             # Moving t would cost more than the solve. Its blocks are cut into squares, and stay.
             side = n // math.lcm(p, q)
             rows, cols = (Axis(n, side, parts, hand=n // side // parts) for parts in (p, q))
