@@ -75,7 +75,7 @@ def test_refinement_is_chosen_only_if_it_pays_and_fits(shape, memory, options, p
 
 
 def test_a_batch_pays_for_the_direct_method_only_where_it_needs_it(monkeypatch):
-    monkeypatch.setattr(_plan, "REFINED_ORDERS", {"cpu": 1})
+    monkeypatch.setattr(_plan.methods, "REFINED_ORDERS", {"cpu": 1})
     a = np.stack([positive(260, condition=c) for c in (10, 1e14)])
     b = np.ones((2, 260, 1))
     program = Program(jax.vmap(lambda a, b: dl.solve(a, b, assume_a="pos")), a, b)

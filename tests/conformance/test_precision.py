@@ -25,10 +25,10 @@ N = 75
 
 @pytest.fixture
 def fast(on, monkeypatch):
-    monkeypatch.setattr(_plan, "REFINED_ORDERS", {"cpu": 1, "cuda": 1})
-    monkeypatch.setattr(_plan, "PRODUCT_QR_ENTRIES", 1)
-    monkeypatch.setattr(_plan, "_COLUMNS_TO_ORDER", 1)
-    monkeypatch.setattr(_plan, "_fits", lambda *_: True)
+    monkeypatch.setattr(_plan.methods, "REFINED_ORDERS", {"cpu": 1, "cuda": 1})
+    monkeypatch.setattr(_plan.methods, "PRODUCT_QR_ENTRIES", 1)
+    monkeypatch.setattr(_plan.methods, "_COLUMNS_TO_ORDER", 1)
+    monkeypatch.setattr(_plan.methods, "_fits", lambda *_: True)
     return on
 
 

@@ -1,0 +1,18 @@
+"""Chooses the engine, the grid and the block size. Pure: it looks at no device and no array."""
+
+from .blocks import NATIVE_BLOCK_SIZES, TRIDIAGONAL_BLOCK
+from .choice import choose, spread_batch
+from .terms import SMALL_ORDER, Axes, Machine, Plan, Problem, Shape
+
+__all__ = [
+    "NATIVE_BLOCK_SIZES",
+    "SMALL_ORDER",
+    "TRIDIAGONAL_BLOCK",
+    "Axes",
+    "Machine",
+    "Plan",
+    "Problem",
+    "Shape",
+    "choose",
+    "spread_batch",
+]

@@ -1,0 +1,68 @@
+"""The size of the tiles, and the way into them."""
+
+import math
+
+from .._layout import Dealing, Grid, ceil_div
+from .terms import SMALL_ORDER, Plan, Problem
+
+# The platforms with native kernels, and the tile order that is fastest on each.
+NATIVE_BLOCK_SIZES = {"cpu": 256, "cuda": 2048}
+_OTHER_BLOCK_SIZE = 512
+_SMALLEST_BLOCK = 32
+# Fewer tiles than this to a rank, in each direction, leave ranks idle and make panels large.
+_TILES_PER_RANK = 16
+_TILES_ALONE = 2
+# A Cholesky factorization's pair of panels takes this fraction of a shard at most. Devices that
+# look ahead hold two pairs.
+_PANELS_PER_SHARD, _CPU_PANELS_PER_SHARD = 12, 9
+# The reduction to tridiagonal form does 8 n^2 flops on every rank for each column of a tile.
+TRIDIAGONAL_BLOCK = 32
+# The results that a shuffle of rows and columns leaves alone, or only shuffles.
+_INVARIANT = {"solution", "inverse", "coinverse", "sign", "logdet", "failed"}
+
+
+def block_size(problem: Problem, grid: Grid, platform: str) -> int:
+    order, longest = min(problem.largest), max(grid.rows, grid.cols)
+    wanted = NATIVE_BLOCK_SIZES.get(platform, _OTHER_BLOCK_SIZE)
+    share = _TILES_PER_RANK * longest
+    if grid.size == 1:
+        share = _TILES_ALONE
+    elif problem.operation == "cholesky":
+        share = (_CPU_PANELS_PER_SHARD if platform == "cpu" else _PANELS_PER_SHARD) * (
+            grid.rows + grid.cols
+        )
+    wanted = max(_SMALLEST_BLOCK, min(wanted, order // share))
+    if problem.operation in ("lu", "qr", "eigh", "svd"):
+        # Every rank holds a whole tile column, which should be a quarter of a shard at most.
+        least = 8 if max(problem.largest) <= 4 * SMALL_ORDER else 1
+        wanted = min(wanted, max(least, order // (4 * grid.size)))
+
+    # Without padding, a matrix can be shuffled for its spectrum, or stay in a donated buffer.
+    side, rest = divmod(order, math.lcm(grid.rows, grid.cols))
+    sizes = range(wanted, wanted // (8 if problem.in_place else 2), -1)
+    exact = [size for size in sizes if rest == 0 and side % size == 0]
+    aligned = [size for size in exact if size % 8 == 0 and 2 * size > exact[0]]
+    if aligned or (exact and (problem.in_place or wanted <= _SMALLEST_BLOCK)):
+        return (aligned or exact)[0]
+    # Otherwise the least padding, which is up to a whole round of tiles.
+    step = 64 if wanted > 512 else 8 if wanted > _SMALLEST_BLOCK else 1
+    sizes = range(wanted // step * step, wanted // 2, -step)
+    return min(sizes, key=lambda size: ceil_div(order, size * longest) * size - size // 4)
+
+
+def dealing_for(problem: Problem, plan: Plan) -> Dealing | None:
+    shape, operation, block = problem.matrices[0], problem.operation, plan.block
+    blocks = plan.layout(shape)
+    if shape[0] != shape[1] or blocks.replicated or block > shape[0]:
+        return None
+    spectral = operation == "svd" or (operation == "eigh" and problem.operands == 1)
+    if spectral:
+        block = (
+            min(block, TRIDIAGONAL_BLOCK) if (operation, plan.engine) == ("eigh", "xla") else block
+        )
+    elif operation not in ("cholesky", "lu", "qr") or problem.read == "both":
+        return None
+    shuffle = spectral or {*problem.wants} <= _INVARIANT
+    dealing = Dealing.between(blocks, (plan.grid.rows, plan.grid.cols), block, shuffle)
+    # Ones on the diagonal would join a spectrum.
+    return None if dealing is None or (spectral and len(dealing.holes)) else dealing

@@ -1,0 +1,67 @@
+"""When a faster method pays, and fits in memory."""
+
+import math
+
+import numpy as np
+
+from .._options import Options
+from .blocks import NATIVE_BLOCK_SIZES
+from .terms import Machine, Problem
+
+_LARGE_ORDER = 4096
+# From this order on, a rough factorization and refinement beat Cholesky; from 1.5 times it, LU.
+REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
+_COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
+MOST_RANKS_FOR_ROUGH_LU = 16  # Its panels go whole to every rank, which cuSOLVERMp's do not.
+_REFINEMENT_SHARDS = 3  # the matrix, a copy for the direct method, and room to spare
+# From this many entries on, a tall matrix is factored by products.
+PRODUCT_QR_ENTRIES = 1 << 21
+TILED_ORDER = 24576  # from which Cholesky in tiles beats cuSOLVER's
+_QDWH_ORDER, _QDWH_SHARDS = 2048, 9
+
+
+def _fits(problem: Problem, machine: Machine, shards: float) -> bool:
+    """Whether each device has room for this many times its share of the largest matrices."""
+    entries = math.prod(problem.batch) * math.prod(problem.largest)
+    return shards * entries * problem.dtype.itemsize <= machine.memory * math.prod(
+        machine.axes.values()
+    )
+
+
+def passes(problem: Problem, machine: Machine, options: Options) -> int:
+    """LU magnifies rounding too much for one pass, and a CPU has no use for fewer than three."""
+    wanted = {*problem.wants} - {"failed", "info"} == {"solution"}
+    if not (wanted and options.precision == "auto" and machine.platform in NATIVE_BLOCK_SIZES):
+        return 0
+    (n, _), (_, columns) = problem.matrices[:2]
+    least = REFINED_ORDERS[machine.platform] * (1.5 if problem.operation == "lu" else 1)
+    pays = n >= least and columns <= max(1, n // _COLUMNS_TO_ORDER)
+    on_cpu, single = machine.platform == "cpu", np.finfo(problem.dtype).bits == 32
+    if not pays or (on_cpu and single) or not _fits(problem, machine, _REFINEMENT_SHARDS):
+        return 0
+    return 3 if on_cpu or problem.operation == "lu" else 1
+
+
+def by_products(problem: Problem, machine: Machine, options: Options) -> bool:
+    m, n = problem.matrices[0]
+    wanted = problem.operation in ("qr", "svd") and "raw" not in problem.wants
+    pays = m >= 8 * n and m * n >= PRODUCT_QR_ENTRIES and problem.largest == (m, n)
+    return wanted and pays and options.precision == "auto" and _fits(problem, machine, 5)
+
+
+def gain_alone(problem: Problem, machine: Machine, options: Options) -> str | None:
+    """What the distributed algorithm gains on a single device, if anything."""
+    order, operation = min(problem.largest), problem.operation
+    if machine.platform not in NATIVE_BLOCK_SIZES:
+        return None
+    least, shards = {"svd": (_QDWH_ORDER, _QDWH_SHARDS), "cholesky": (TILED_ORDER, 3)}.get(
+        operation, (math.inf, 0)
+    )
+    faster = machine.platform == "cuda" and order >= least and _fits(problem, machine, shards)
+    if faster or passes(problem, machine, options) or by_products(problem, machine, options):
+        return "its method is the fastest, even on one device"
+    if order >= _LARGE_ORDER and operation == "cholesky" and "inverse" in problem.wants:
+        return "its inverse is the fastest, even on one device"
+    if order >= _LARGE_ORDER and (operation == "substitute" or problem.in_place):
+        return "it makes no copy of the matrix"
+    return None
