@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from .. import _primitives
 
-_DTYPES = ("float32", "float64", "complex64", "complex128")
+DTYPES = ("float32", "float64", "complex64", "complex128")
 
 
 def compiled[F: Callable[..., Any]](*arrays: str) -> Callable[[F], F]:
@@ -41,10 +41,10 @@ def promote(function: str, *arguments: ArrayLike) -> list[jax.Array]:
     dtype = jnp.result_type(*arrays)
     if jnp.issubdtype(dtype, jnp.integer) or dtype == np.bool_:
         dtype = np.dtype("float64" if dtype.itemsize == 8 else "float32")
-    if dtype.name not in _DTYPES:
+    if dtype.name not in DTYPES:
         raise TypeError(
             f"{function} does not support {dtype.name}. Convert the arguments with astype to "
-            f"one of: {', '.join(_DTYPES)}."
+            f"one of: {', '.join(DTYPES)}."
         )
     return [_settled(jax.lax.convert_element_type(x, dtype)) for x in arrays]
 

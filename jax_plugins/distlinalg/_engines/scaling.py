@@ -6,6 +6,11 @@ import jax
 import jax.numpy as jnp
 
 
+def magnitudes(a: jax.Array) -> jax.Array:
+    """The larger part of each entry, which cannot overflow as a complex modulus can."""
+    return jnp.maximum(abs(a.real), abs(a.imag)) if jnp.iscomplexobj(a) else abs(a)
+
+
 def normalized(
     a: jax.Array, everywhere: Callable[[jax.Array], jax.Array] = lambda x: x
 ) -> tuple[jax.Array, jax.Array]:
@@ -13,7 +18,7 @@ def normalized(
 
     `everywhere` takes the maximum over the ranks that share the matrix.
     """
-    size = jnp.maximum(abs(a.real), abs(a.imag)) if jnp.iscomplexobj(a) else abs(a)
+    size = magnitudes(a)
     largest = everywhere(jnp.where(jnp.isfinite(a), size, jnp.inf).max((-2, -1), initial=0))
     finite, limits = jnp.isfinite(largest), jnp.finfo(a.dtype)
     # Within these bounds its reciprocal is a normal number too, which no processor flushes.

@@ -9,13 +9,12 @@ from jax import lax
 from jax.interpreters import mlir
 
 from .. import _options, _primitives
+from .._api.arguments import DTYPES
 from .._api.spectra import any_svd
 from .._primitives import adjoint
 from .._primitives.define import Operation, Result
 from .._primitives.lowering import site_of
 from . import surroundings
-
-_DTYPES = "float32", "float64", "complex64", "complex128"
 
 # These differ from the plugin's own in keeping JAX's conventions: an infinite pivot masks its row,
 # NaN is not spread, and R has the signs of Householder's method.
@@ -99,7 +98,7 @@ def _large(aval: Any) -> bool:
     shape = getattr(aval, "shape", ())
     if len(shape) < 2 or not all(isinstance(size, int) and size > 0 for size in shape):
         return False
-    return aval.dtype.name in _DTYPES and math.prod(shape[-2:]) >= _options.current().min_size ** 2
+    return aval.dtype.name in DTYPES and math.prod(shape[-2:]) >= _options.current().min_size ** 2
 
 
 def _would_gather(ctx: Any, aval: Any, value: Any) -> bool:

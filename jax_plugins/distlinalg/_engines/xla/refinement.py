@@ -17,6 +17,7 @@ from jax import lax
 
 from ..._layout import Index, Matrix
 from ..._phases import phase
+from ..scaling import magnitudes
 from . import product
 from .rough import Preconditioner
 
@@ -44,7 +45,7 @@ def _power_of_two(x: jax.Array) -> jax.Array:
 
 
 def _largest(a: jax.Array, axis: int) -> jax.Array:
-    return (jnp.maximum(abs(a.real), abs(a.imag)) if jnp.iscomplexobj(a) else abs(a)).max(axis)
+    return magnitudes(a).max(axis)
 
 
 def _scales(a: Matrix, hermitian: bool) -> tuple[jax.Array, jax.Array]:
