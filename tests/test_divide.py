@@ -1,25 +1,28 @@
 """Divide and conquer on many tridiagonal matrices: its rare faults need exact coincidences."""
 
-import functools
-
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
 
 from jax_plugins.distlinalg._algorithms import divide_and_conquer as divide
-from jax_plugins.distlinalg._kernels import NativeKernels
-from jax_plugins.distlinalg._layout import Grid
+from jax_plugins.distlinalg._kernels import NativeKernels, eigensolver
 
 N = 54
 
 
 @pytest.fixture(params=["lax", "native"])
 def eigh(request):
-    native = functools.partial(divide.on_cpus, kernels=NativeKernels(1, on_gpu=False))
-    stedc = native if request.param == "native" else functools.partial(divide.in_lax, leaf=8)
-    with jax.default_device(jax.devices("cpu")[0]):
-        yield jax.jit(lambda d, e: stedc(Grid((), 1, 1), d, e, 0, N))
+    def native(d, e):
+        kernels = NativeKernels(1, on_gpu=jax.default_backend() == "gpu")
+        return eigensolver.stedc(kernels, jnp.stack([d, jnp.pad(e, (0, 1))]), 0, N)
+
+    def in_lax(d, e):
+        spectrum = divide.solve(d, e, 8)
+        return spectrum.values, divide.vectors(spectrum, jnp.arange(N))
+
+    return jax.jit(native if request.param == "native" else in_lax)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -10,7 +10,7 @@ import ctypes
 import sys
 from pathlib import Path
 
-OPTIONS = (b"--gpu-architecture=compute_60", b"--std=c++17")
+OPTIONS = (b"--gpu-architecture=compute_60", b"--std=c++17", b"-default-device", b"-I.")
 
 
 def compile_to_ptx(library: Path, source: Path) -> str:

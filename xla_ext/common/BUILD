@@ -10,3 +10,14 @@ cc_library(
         "@xla_ffi//:headers",
     ],
 )
+
+# Those that NVRTC compiles too.
+filegroup(
+    name = "device_headers",
+    srcs = [
+        "chase.h",
+        "scalar.h",
+        "secular.h",
+    ],
+    visibility = ["//xla_ext/cuda:__pkg__"],
+)

@@ -42,9 +42,9 @@ void Backend::AssignEach(int64_t count, Matrix source, int64_t source_step, Matr
   }
 }
 
-void Backend::Products(int64_t count, Matrix a, Matrix b, Matrix c) {
+void Backend::Products(int64_t count, Matrix a, Operand b, Matrix c) {
   for (int64_t i = 0; i < count; ++i) {
-    Gemm(1, {a.Member(i), false}, {b.Member(i), false}, 0, c.Member(i));
+    Gemm(1, {a.Member(i), false}, {b.stored.Member(i), b.adjoint}, 0, c.Member(i));
   }
 }
 

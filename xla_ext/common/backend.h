@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "xla_ext/common/matrix.h"
 
@@ -19,6 +20,14 @@ struct Triangle {
   bool unit;
 };
 
+// The lanes of a kernel of Backend::Map on a CPU. A GPU's are a Warp.
+struct OneLane {
+  static constexpr int kCount = 1;
+  static int first() { return 0; }
+  static double Sum(double x) { return x; }
+  static double Product(double x) { return x; }
+};
+
 // Matrices are column-major and not empty. Pointers are to the device unless named `host`.
 class Backend {
  public:
@@ -26,6 +35,9 @@ class Backend {
 
   // Waits for earlier work.
   virtual void CopyToHost(void* host, const void* source, size_t bytes) = 0;
+  virtual void CopyFromHost(void* target, const void* host, size_t bytes) = 0;
+  // Workspace that lasts as long as the call's work.
+  virtual void* Allocate(size_t bytes) = 0;
   virtual void Copy(void* target, const void* source, size_t bytes) = 0;
   // Also of windows, and of an adjoint.
   virtual void Assign(Operand source, Matrix target) = 0;
@@ -38,6 +50,24 @@ class Backend {
 
   // Whether the buffers lie in the host's memory, and a call's work is done as it returns.
   virtual bool OnHost() const = 0;
+
+  // On a GPU, runs one of our kernels. The arguments must have its parameters' types.
+  template <typename... Args>
+  void Launch(const std::string& kernel, int64_t blocks, int threads, Args... args) {
+    void* pointers[] = {&args...};
+    LaunchPacked(kernel, blocks, threads, pointers);
+  }
+
+  // Calls kernel(i, lanes) for each i below `count`, in any order or at once.
+  template <typename Kernel>
+  void Map(int64_t count, const Kernel& kernel) {
+    constexpr int kWarps = 4;
+    if (OnHost()) {
+      for (int64_t i = 0; i < count; ++i) kernel(i, OneLane{});
+    } else if (count > 0) {
+      Launch(Kernel::kName, (count + kWarps - 1) / kWarps, 32 * kWarps, kernel, count);
+    }
+  }
 
   // c = alpha a b + beta c
   virtual void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) = 0;
@@ -59,8 +89,8 @@ class Backend {
   virtual void Heevx(Matrix a, int64_t first, int64_t count, void* values, Matrix vectors,
                      int32_t* info) = 0;
 
-  // c = a b for each of `count` consecutive products.
-  virtual void Products(int64_t count, Matrix a, Matrix b, Matrix c);
+  // c = a b for each of `count` products. Each matrix begins where the last one's columns end.
+  virtual void Products(int64_t count, Matrix a, Operand b, Matrix c);
   // Potrf, then b = a^-1 b, for each of `count` consecutive systems. `b` may be empty.
   virtual void Posv(int64_t count, Matrix a, Matrix b, int32_t* info);
   // log det(l l^H) for each of `count` factors. Where `info` is 0 or later, it becomes the first
@@ -68,6 +98,7 @@ class Backend {
   virtual void LogDeterminant(int64_t count, Matrix l, void* logdet, int32_t* info) = 0;
 
  private:
+  virtual void LaunchPacked(const std::string&, int64_t, int, void**) {}
   // Trsm splits a triangle down to this order, for so many right-hand sides, and then substitutes.
   virtual int64_t LargestTriangle(Type type, int64_t sides) const = 0;
   virtual void Substitute(Side side, double alpha, Triangle t, Matrix b) = 0;

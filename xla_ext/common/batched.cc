@@ -57,7 +57,7 @@ void BatchedGemm(Backend& backend, ffi::AnyBuffer a, ffi::AnyBuffer b,
               BatchSize(b) == count && left.rows == product.rows && right.cols == product.cols &&
               left.cols == right.rows && !left.empty() && !right.empty(),
           "the matrices of gemm do not conform");
-  if (count > 0) backend.Products(count, left, right, product);
+  if (count > 0) backend.Products(count, left, {right, false}, product);
 }
 
 }  // namespace distlinalg

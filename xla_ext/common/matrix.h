@@ -76,7 +76,9 @@ struct Matrix {
   int64_t bytes() const { return rows * cols * SizeOf(type); }
 
   // Matrix `index` of the batch that this matrix begins.
-  Matrix Member(int64_t index) const { return {type, data + index * bytes(), rows, cols, ld}; }
+  Matrix Member(int64_t index) const {
+    return {type, data + index * ld * cols * SizeOf(type), rows, cols, ld};
+  }
 
   Matrix Block(int64_t row, int64_t height, int64_t col, int64_t width) const {
     Require(height >= 0 && width >= 0, "a window has a negative size");

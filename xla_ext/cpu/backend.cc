@@ -73,6 +73,14 @@ class CpuBackend : public Backend {
     memory_.CopyToHost(host, source, bytes);
   }
 
+  void CopyFromHost(void* target, const void* host, size_t bytes) override {
+    memory_.CopyFromHost(target, host, bytes);
+  }
+
+  void* Allocate(size_t bytes) override {
+    return workspaces_.emplace_back(std::make_unique_for_overwrite<char[]>(bytes)).get();
+  }
+
   void Copy(void* target, const void* source, size_t bytes) override {
     memory_.Copy(target, source, bytes);
   }
@@ -233,6 +241,7 @@ class CpuBackend : public Backend {
   const Lapack& lapack_ = Loaded<Lapack>();
   HostMemory memory_;
   ThreadShare threads_;
+  std::vector<std::unique_ptr<char[]>> workspaces_;
 };
 
 }  // namespace

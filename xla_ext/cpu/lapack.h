@@ -18,8 +18,6 @@ struct Lapack {
   using Trsm = void (*)(Flag, Flag, Flag, Flag, Size, Size, In, In, Size, void*, Size);
   using Potrf = void (*)(Flag, Size, void*, Size, int*);
   using Getrf = void (*)(Size, Size, void*, Size, int*, int*);
-  using Larfg = void (*)(Size, void*, void*, Size, void*);
-  using Steqr = void (*)(Flag, Size, double*, double*, double*, Size, double*, int*);
   using Geqrt = void (*)(Size, Size, Size, void*, Size, void*, Size, void*, int*);
   using Syevr = void (*)(Flag, Flag, Flag, Size, void*, Size, In, In, Size, Size, In, int*, void*,
                          void*, Size, int*, void*, Size, int*, Size, int*);
@@ -33,8 +31,6 @@ struct Lapack {
   PerType<Potrf> potrf = Symbols<Potrf>("lapack", "{}potrf", kLowerCase);
   PerType<Getrf> getrf = Symbols<Getrf>("lapack", "{}getrf", kLowerCase);
   PerType<Geqrt> geqrt = Symbols<Geqrt>("lapack", "{}geqrt", kLowerCase);
-  PerType<Larfg> larfg = Symbols<Larfg>("lapack", "{}larfg", kLowerCase);
-  Steqr steqr = Symbol<Steqr>("lapack", "dsteqr");
   // A Syevr for real types, and a Heevr for complex ones.
   PerType<void*> heevr = Symbols<void*>("lapack", "{}evr", {"ssy", "dsy", "che", "zhe"});
 

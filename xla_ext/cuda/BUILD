@@ -2,8 +2,10 @@ load("@rules_cc//cc:defs.bzl", "cc_binary")
 
 genrule(
     name = "kernels_ptx",
-    srcs = [
+    srcs = glob(["*.cuh"]) + [
         "kernels.cu",
+        "panel.h",
+        "//xla_ext/common:device_headers",
         "//tools:embed_ptx.py",
         "@nvrtc//:library",
     ],

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "xla_ext/cuda/handles.h"
+#include "xla_ext/cuda/panel.h"
 #include "xla_ext/cuda/pool.h"
 #include "xla_ext/cuda/split_product.h"
 #include "xla_ext/cuda/stream.h"
@@ -42,6 +43,12 @@ class CudaBackend : public Backend {
   void CopyToHost(void* host, const void* source, size_t bytes) override {
     stream_.CopyToHost(host, source, bytes);
   }
+
+  void CopyFromHost(void* target, const void* host, size_t bytes) override {
+    stream_.CopyFromHost(target, host, bytes);
+  }
+
+  void* Allocate(size_t bytes) override { return stream_.Allocate(bytes); }
 
   void Copy(void* target, const void* source, size_t bytes) override {
     stream_.Copy(target, source, bytes);
@@ -159,6 +166,9 @@ class CudaBackend : public Backend {
   }
 
   void Geqrf(Matrix a, void* tau) override {
+    const int64_t blocks = (a.rows - 1) / Panel::BlockRows(SizeOf(a.type)) + 1;
+    if (blocks <= Stream::Multiprocessors() && !getenv("THEIRS"))
+      return FactorPanels(a, static_cast<char*>(tau), blocks);
     const cudaDataType type = DataType(a.type);
     Solver(DISTLINALG_ROUTINE(cusolverDnXgeqrf), UnreadInfo(), a.rows, a.cols, type, a.data, a.ld,
            type, tau, type);
@@ -190,13 +200,14 @@ class CudaBackend : public Backend {
     if (found != count) stream_.Fill(info, 1, sizeof(*info));
   }
 
-  void Products(int64_t count, Matrix a, Matrix b, Matrix c) override {
+  void Products(int64_t count, Matrix a, Operand b, Matrix c) override {
     const cudaDataType type = DataType(c.type);
-    DISTLINALG_CALL(
-        Cublas, cublasGemmStridedBatchedEx_64, blas_, CUBLAS_OP_N, CUBLAS_OP_N, c.rows, c.cols,
-        a.cols, Scalar(c.type, 1).get(), a.data, type, a.ld, a.rows * a.cols, b.data, type, b.ld,
-        b.rows * b.cols, Scalar(c.type, 0).get(), c.data, type, c.ld, c.rows * c.cols, count,
-        IsDouble(c.type) ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    DISTLINALG_CALL(Cublas, cublasGemmStridedBatchedEx_64, blas_, CUBLAS_OP_N, Op(b), c.rows,
+                    c.cols, a.cols, Scalar(c.type, 1).get(), a.data, type, a.ld, a.ld * a.cols,
+                    b.stored.data, type, b.stored.ld, b.stored.ld * b.stored.cols,
+                    Scalar(c.type, 0).get(), c.data, type, c.ld, c.ld * c.cols, count,
+                    IsDouble(c.type) ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                    CUBLAS_GEMM_DEFAULT);
   }
 
   void Posv(int64_t count, Matrix a, Matrix b, int32_t* info) override {
@@ -226,6 +237,10 @@ class CudaBackend : public Backend {
   }
 
  private:
+  void LaunchPacked(const std::string& kernel, int64_t blocks, int threads, void** args) override {
+    stream_.LaunchPacked(kernel.c_str(), blocks, threads, args);
+  }
+
   // Calls a cuSOLVER routine, with the workspaces that `measure` asks for.
   void Solver(const char* name, auto measure, auto routine, int32_t* info, auto... arguments) {
     size_t device_bytes, host_bytes;
@@ -236,6 +251,36 @@ class CudaBackend : public Backend {
                   device_bytes, host.data(), host_bytes, info),
           name);
     if (host_bytes > 0) stream_.Wait();
+  }
+
+  // QR by the kernel of panel.cuh, for a matrix whose panels fit in so many blocks' registers.
+  void FactorPanels(Matrix a, char* tau, int64_t blocks) {
+    constexpr int64_t kWidth = Panel::kWidest, kFlags = (1 + kWidth) * sizeof(int);
+    const int64_t size = SizeOf(a.type), further = std::max<int64_t>(a.cols - kWidth, 0);
+    auto allocate = [&](int64_t rows, int64_t cols) {
+      return Matrix{a.type, static_cast<char*>(Allocate(rows * cols * size)), rows, cols, rows};
+    };
+    const Matrix board = allocate(blocks + 1, 2 * kWidth), triangle = allocate(kWidth, kWidth);
+    const Matrix vectors = allocate(a.rows, further ? 2 * kWidth : 0),
+                 sums = allocate(kWidth, further);
+    int* flags = static_cast<int*>(Allocate(kFlags));
+    for (int64_t j = 0; j < a.cols; j += kWidth) {
+      const int rows = a.rows - j, cols = std::min(kWidth, a.cols - j), rest = a.cols - j - cols;
+      Panel panel{
+          a.Block(j, rows, j, cols).data, tau + j * size, a.ld, rows, cols, board.data, flags,
+          rest ? triangle.data : nullptr, vectors.data};
+      void* argument = &panel;
+      Zero(flags, kFlags);
+      stream_.LaunchTogether((std::string("FactorPanel") + kUpperCase[a.type]).c_str(),
+                             (rows - 1) / Panel::BlockRows(size) + 1, Panel::kThreads, &argument);
+      if (rest == 0) return;
+      const Matrix v{a.type, vectors.data, rows, kWidth, rows},
+          c = a.Block(j, rows, j + cols, rest);
+      const Matrix y = sums.Block(0, kWidth, 0, rest);
+      Gemm(1, {v.Member(1), true}, {c, false}, 0, y);
+      Trsm(Side::kLeft, 1, {{triangle, false}, /*lower=*/true, /*unit=*/true}, y);
+      Gemm(-1, {v, false}, {y, false}, 1, c);
+    }
   }
 
   // a = a^H, through one strip of workspace.

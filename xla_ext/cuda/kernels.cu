@@ -1,10 +1,26 @@
-// The little that NVIDIA's libraries do not do. Compiled by NVRTC, so there are no headers.
+// The little that NVIDIA's libraries do not do. Compiled by NVRTC, so there are no system
+// headers. Every function is the device's unless it says otherwise.
+#include "xla_ext/common/secular.h"
+#include "xla_ext/cuda/chase.cuh"
+#include "xla_ext/cuda/panel.cuh"
 
-using Index = long long;
+using namespace distlinalg;
 
 constexpr int kThreadsPerBlock = 128;  // as Stream launches them
 
 __device__ Index ThreadIndex() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
+
+// See Backend::Map.
+#define DISTLINALG_MAP(name, Kernel)                                    \
+  extern "C" __global__ void name(Kernel kernel, Index count) {         \
+    if (ThreadIndex() / 32 < count) kernel(ThreadIndex() / 32, Warp{}); \
+  }
+DISTLINALG_MAP(FindSecularRoots, SecularRoots)
+DISTLINALG_MAP(FindSecularWeights, SecularWeights)
+DISTLINALG_MAP(FindSecularEnds, SecularEnds)
+DISTLINALG_MAP(FindSecularEntries, SecularEntries)
+DISTLINALG_MAP(MoveRealRows, MoveRows)
+DISTLINALG_MAP(RotateRealRows, RotateRows)
 
 // The array of pointers that batched cuBLAS and cuSOLVER calls take.
 extern "C" __global__ void FillPointers(char** pointers, char* first, Index stride, Index count) {

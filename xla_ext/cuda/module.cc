@@ -1,4 +1,6 @@
 #include "xla_ext/common/deferred.h"
+#include "xla_ext/common/divide_and_conquer.h"
+#include "xla_ext/common/eigensolver.h"
 #include "xla_ext/common/targets.h"
 #include "xla_ext/cuda/handles.h"
 #include "xla_ext/cuda/mp_handlers.h"
@@ -24,6 +26,7 @@ NB_MODULE(_cuda, m) {
   using namespace distlinalg;
   m.def("targets", [] {
     nb::dict targets = WithHandles(TileTargets());
+    targets.update(WithHandles(EigensolverTargets()));
     targets.update(VoteTargets<Stream>());
     targets.update(MpTargets());
     return targets;
@@ -33,6 +36,7 @@ NB_MODULE(_cuda, m) {
     Loaded<Driver>();
     Loaded<Cublas>();
     Loaded<Cusolver>();
+    Loaded<LeafSolver>();
   });
   m.def("load_cusolvermp", [] { Loaded<CusolverMp>(); });
 }

@@ -7,7 +7,6 @@
 namespace distlinalg {
 namespace {
 
-constexpr int kThreadsPerBlock = 128;
 constexpr char kPtx[] =
 #include "xla_ext/cuda/kernels.ptx.inc"
     ;
@@ -71,10 +70,23 @@ void Stream::LoadKernels() {
   }
 }
 
-void Stream::LaunchPacked(const char* name, int64_t threads, void** args) {
-  const unsigned blocks = (threads + kThreadsPerBlock - 1) / kThreadsPerBlock;
+int Stream::Multiprocessors() {
+  CUdevice device;
+  int count;
+  DISTLINALG_CALL(Driver, cuCtxGetDevice, &device);
+  DISTLINALG_CALL(Driver, cuDeviceGetAttribute, &count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                  device);
+  return count;
+}
+
+void Stream::LaunchTogether(const char* name, int64_t blocks, int threads, void** args) {
+  DISTLINALG_CALL(Driver, cuLaunchCooperativeKernel, reinterpret_cast<CUfunction>(Kernel(name)),
+                  blocks, 1, 1, threads, 1, 1, 0, stream_, args);
+}
+
+void Stream::LaunchPacked(const char* name, int64_t blocks, int threads, void** args) {
   DISTLINALG_CALL(Driver, cuLaunchKernel, reinterpret_cast<CUfunction>(Kernel(name)), blocks, 1, 1,
-                  kThreadsPerBlock, 1, 1, 0, stream_, args, nullptr);
+                  threads, 1, 1, 0, stream_, args, nullptr);
 }
 
 }  // namespace distlinalg

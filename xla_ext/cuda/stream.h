@@ -33,11 +33,18 @@ class Stream {
   template <typename... Args>
   void Launch(const char* kernel, int64_t threads, Args... args) {
     void* pointers[] = {&args...};
-    LaunchPacked(kernel, threads, pointers);
+    LaunchPacked(kernel, (threads + kThreadsPerBlock - 1) / kThreadsPerBlock, kThreadsPerBlock,
+                 pointers);
   }
+  void LaunchPacked(const char* kernel, int64_t blocks, int threads, void** args);
+
+  // The same for blocks that wait for each other, and so must all run at once.
+  void LaunchTogether(const char* kernel, int64_t blocks, int threads, void** args);
+  // How many blocks surely can.
+  static int Multiprocessors();
 
  private:
-  void LaunchPacked(const char* kernel, int64_t threads, void** args);
+  static constexpr int kThreadsPerBlock = 128;
 
   ffi::DiagnosticEngine diagnostic_;  // scratch_ keeps a reference
   CUstream stream_;

@@ -29,7 +29,9 @@ struct Driver {
   DISTLINALG_IMPORT("cuda", cuEventRecord);
   DISTLINALG_IMPORT("cuda", cuGetErrorName);
   DISTLINALG_IMPORT("cuda", cuCtxGetDevice);
+  DISTLINALG_IMPORT("cuda", cuDeviceGetAttribute);
   DISTLINALG_IMPORT("cuda", cuKernelGetFunction);
+  DISTLINALG_IMPORT("cuda", cuLaunchCooperativeKernel);
   DISTLINALG_IMPORT("cuda", cuLaunchKernel);
   DISTLINALG_IMPORT("cuda", cuLibraryGetKernel);
   DISTLINALG_IMPORT("cuda", cuLibraryLoadData);

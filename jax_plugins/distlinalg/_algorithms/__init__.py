@@ -16,6 +16,3 @@ type Factorize = Callable[[Matrix], tuple[Matrix, jax.Array]]
 type Trsm = Callable[..., Matrix]
 # Takes a whole Hermitian matrix that is `normalized`. Gives eigenvalues, and perhaps their vectors.
 type Heevx = Callable[[Matrix], tuple[jax.Array, Matrix | None]]
-# Takes the grid, a tridiagonal matrix's two diagonals, and the first and the count of my vectors.
-# Gives all the eigenvalues, and those vectors as columns.
-type Stedc = Callable[[Grid, jax.Array, jax.Array, Index, int], tuple[jax.Array, jax.Array]]

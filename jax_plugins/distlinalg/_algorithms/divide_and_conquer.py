@@ -9,7 +9,7 @@ is not lost in the rounding of the large part.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,8 @@ from jax import lax
 
 from .._jax.buffers import blank
 from .._jax.phases import phase
-from .._kernels import NativeKernels, dot, spectra
-from .._layout import Grid, Index, ceil_div
+from .._kernels import dot, spectra
+from .._layout import Index, ceil_div
 from .secular import Merge, merge
 
 
@@ -91,21 +91,3 @@ def vectors(spectrum: Spectrum, wanted: jax.Array) -> jax.Array:
     for level in reversed(lower):
         x = multiply(level, x)
     return dot(spectrum.leaves, x.reshape(count, leaf, -1)).reshape(x.shape)[: len(spectrum.values)]
-
-
-def in_lax(
-    grid: Grid, diagonal: jax.Array, subdiagonal: jax.Array, first: Index, count: int, *, leaf: int
-) -> tuple[jax.Array, jax.Array]:
-    """A `Stedc` for any device."""
-    if not count:
-        return grid.on_root(lambda d, e: solve(d, e, leaf).values, diagonal, subdiagonal), diagonal
-    spectrum = grid.on_root(lambda d, e: solve(d, e, leaf), diagonal, subdiagonal)
-    return spectrum.values, vectors(spectrum, first + jnp.arange(count, dtype=jnp.int32))
-
-
-@phase("divide_and_conquer")
-def on_cpus(grid: Grid, *problem: Any, kernels: NativeKernels) -> tuple[jax.Array, jax.Array]:
-    """A `Stedc` in one native call. Ranks that round differently get NaN: their vectors clash."""
-    values, mine = kernels.stedc(*problem)
-    highest, lowest = grid.max(values), grid.min(values)
-    return jnp.where(highest == lowest, highest, jnp.nan), mine

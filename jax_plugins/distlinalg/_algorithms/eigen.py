@@ -1,4 +1,4 @@
-"""Eigenpairs: reduce to a tridiagonal matrix, divide and conquer, and transform back."""
+"""Eigenpairs without the native kernels, and the scaled and generalized problems."""
 
 import functools
 
@@ -6,33 +6,29 @@ import jax
 
 from .._kernels import Kernels, scaling, spectra
 from .._layout import Layout, Matrix
-from . import Heevx, Stedc, Trsm, householder, tridiagonal
+from . import Heevx, Trsm, divide_and_conquer, householder, tridiagonal
 from .tiled import hermitian
 
+_LARGEST_LEAF = 256
 
-def pairs(
-    a: Matrix,
-    kernels: Kernels,
-    *,
-    subset: tuple[int, int],
-    vectors: bool,
-    block: int,
-    reduction_block: int,
-    latrd: tridiagonal.Latrd,
-    stedc: Stedc,
+
+def in_one_stage(
+    a: Matrix, kernels: Kernels, *, subset: tuple[int, int], vectors: bool, block: int, narrow: int
 ) -> tuple[jax.Array, Matrix | None]:
-    """A `Heevx`, whose vectors are in tiles of order `block`."""
+    """A `Heevx` in plain `lax`. It reduces in `narrow` tiles, and transforms back in wide ones."""
     grid, n, (lo, hi) = a.grid, a.shape[0], subset
-    reflectors, tau, d, e = tridiagonal.reduce(a.cyclic(reduction_block), kernels, latrd)
-    columns = Layout.blocks((n, hi - lo), (1, grid.size))
-    share = columns.lines(grid.rank())[1]
-    values, mine = stedc(grid, d, e[:-1], lo + share.me * share.block, share.block * vectors)
+    reflectors, tau, d, e = tridiagonal.reduce(a.cyclic(narrow), kernels)
+    leaf = max(spectra.UNDIVIDED_ORDER, min(block, _LARGEST_LEAF))
+    solve = functools.partial(divide_and_conquer.solve, largest_leaf=leaf)
     if not vectors:
-        return values[lo:hi], None
+        return grid.on_root(lambda d, e: solve(d, e).values, d, e[:-1])[lo:hi], None
+    spectrum = grid.on_root(solve, d, e[:-1])
+    columns = Layout.blocks((n, hi - lo), (1, grid.size))
+    mine = divide_and_conquer.vectors(spectrum, lo + columns.lines(grid.rank())[1].indices())
     x = Matrix(mine, columns, grid).cyclic(block)
     x = x.with_local(x.local.astype(a.stored.dtype))
     x = householder.apply(reflectors.cyclic(block), tau, x, kernels, shift=1)
-    return values[lo:hi], x
+    return spectrum.values[lo:hi], x
 
 
 def on_one_device(

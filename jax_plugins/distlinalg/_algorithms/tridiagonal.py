@@ -1,30 +1,22 @@
 """Reduces a Hermitian matrix to a real tridiagonal one: A = Q T Q^H.
 
 These are the steps of LAPACK's `hetrd`: 4 n^3 / 3 flops, half of them in products with a vector,
-and one collective to a column.
+and one collective to a column. It serves the platforms that have no kernels for two stages.
 """
-
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
 from .._jax.fusion import item
 from .._jax.phases import phase
-from .._kernels import Buffer, Kernels, NativeKernels, dot, sweep
+from .._kernels import Buffer, Kernels, dot, sweep
 from .._layout import Index, Matrix
 from .householder import reflector
 from .tiled import Tiled
 
-# Takes A, the adjoint of its panel k, and `work`. Finds v and w for the panel's column c. The rows
-# of `work` are v0, w0, v1, w1, ..., and then tau, the diagonal and the subdiagonal.
-type Latrd = Callable[[Tiled, Buffer, Buffer, Index, Index], None]
-
 
 @phase("tridiagonalize")
-def reduce(
-    matrix: Matrix, kernels: Kernels, latrd: Latrd
-) -> tuple[Matrix, jax.Array, jax.Array, jax.Array]:
+def reduce(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array, jax.Array, jax.Array]:
     """The reflectors, their scalars, and T's diagonal and subdiagonal. Reads all of A.
 
     As in LAPACK, a panel's updates A -= V W^H + W V^H are put off until it ends. Every rank holds V
@@ -36,7 +28,7 @@ def reduce(
 
     def step(k: Index) -> None:
         panel = a.whole_column(k, a.grid.sum)
-        sweep(block, lambda c: latrd(a, panel, work, k, c), work)
+        sweep(block, lambda c: _latrd(a, panel, work, k, c), work)
         vw, i, j = work.array[:-3], rows.after(k), cols.after(k)
         left, right = Buffer(rows.pick(vw.T)), Buffer(cols.pick(_partners(vw).T))
         kernels.gemm(-1, left[i, :], right[j, :].H, a[i, j])
@@ -52,7 +44,11 @@ def _partners(vw: jax.Array) -> jax.Array:
     return vw.reshape(-1, 2, *vw.shape[1:])[:, ::-1].reshape(vw.shape)
 
 
-def latrd_in_lax(a: Tiled, panel: Buffer, work: Buffer, k: Index, c: Index) -> None:
+def _latrd(a: Tiled, panel: Buffer, work: Buffer, k: Index, c: Index) -> None:
+    """Finds v and w for column c of panel k, whose adjoint is given.
+
+    The rows of `work` are v0, w0, v1, w1, ..., and then tau, the diagonal and the subdiagonal.
+    """
     rows, cols, vw = a.rows, a.cols, work.array[:-3]
     j, earlier = k * rows.block + c, jnp.arange(len(vw)) < 2 * c
 
@@ -70,9 +66,3 @@ def latrd_in_lax(a: Tiled, panel: Buffer, work: Buffer, k: Index, c: Index) -> N
     w = tau * y - abs(tau) ** 2 / 2 * dot(v.conj(), y).real * v
     work.write((2 * c, 0), jnp.stack([v, w]))
     work.write((len(vw), j), jnp.stack([tau, item(x, j), beta])[:, None])
-
-
-def latrd_on_cpus(a: Tiled, panel: Buffer, work: Buffer, k: Index, c: Index) -> None:
-    assert isinstance(a.kernels, NativeKernels)
-    rest = a[a.rows.onward(k), a.cols.onward(k)]
-    a.kernels.latrd(rest, panel, work, a.grid.sum, panel=k, column=c)

@@ -1,6 +1,6 @@
 """From a request, a mesh, a machine and the options to a plan. It looks at no device or array."""
 
-from . import methods, report
+from . import eigensolvers, methods, report
 from .placement import place, spread_batch
 from .planner import Plan, Planner, make_plan
 from .types import SMALL_ORDER, Algorithm, Axes, Machine, Placement, Problem, Request, Shape, Traits
@@ -17,6 +17,7 @@ __all__ = [
     "Request",
     "Shape",
     "Traits",
+    "eigensolvers",
     "make_plan",
     "methods",
     "place",

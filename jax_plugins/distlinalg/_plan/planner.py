@@ -3,35 +3,32 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
 from .._algorithms import (
     Factorize,
     Heevx,
-    Stedc,
     Trsm,
     cholesky,
     cholesky_qr,
-    divide_and_conquer,
     eigen,
     householder,
     lu,
     triangular,
-    tridiagonal,
     tsqr,
+    two_stage,
 )
 from .._kernels import Kernels, NativeKernels, PortableKernels, spectra
 from .._layout import Matrix, Tiling
 from .._providers import cusolvermp, local
-from . import methods
+from . import eigensolvers, methods
 from .placement import place
 from .types import Algorithm, Placement, Problem, Shape
 
 # The reductions to condensed form do 8 n^2 flops on every rank for each column of a tile.
 _REDUCTION_BLOCK = 32
-_LARGEST_LEAF = 256
 
 
 class Step(NamedTuple):
@@ -123,29 +120,26 @@ class Planner:
             return self.step("geqrf", "CholeskyQR first, then TSQR", by_products)
         return self.step("geqrf", "TSQR", tsqr.factor)
 
-    def heevx(self, a: Shape, subset: tuple[int, int], vectors: bool) -> Heevx:
-        if self.placement.alone:
-            whole = partial(eigen.on_one_device, subset=subset, vectors=vectors)
-            return self.step("heevx", "syevd", whole, "jaxlib")
-        leaf = max(spectra.UNDIVIDED_ORDER, min(self.block, _LARGEST_LEAF))
-        stedc: Stedc = partial(divide_and_conquer.in_lax, leaf=leaf)
-        latrd = tridiagonal.latrd_in_lax
-        if isinstance(self.kernels, NativeKernels) and not self.kernels.on_gpu:
-            latrd = tridiagonal.latrd_on_cpus
-            stedc = partial(divide_and_conquer.on_cpus, kernels=self.kernels)
-        ours: Heevx = partial(
-            eigen.pairs,
-            kernels=self.kernels,
-            subset=subset,
-            vectors=vectors,
-            block=self.block,
-            reduction_block=self.reduction_block,
-            latrd=latrd,
-            stedc=stedc,
-        )
-        theirs = partial(cusolvermp.heevx, subset=subset, vectors=vectors)
-        method = "tridiagonal reduction, divide and conquer"
-        return self._probed("heevx", method, a, ours, lambda f: partial(theirs, fallback=f))
+    def heevx(self, a: Shape, subset: tuple[int, int], vectors: bool) -> tuple[Heevx, int]:
+        """The step, and the order of the tiles that it would have its matrix in."""
+        job: dict[str, Any] = {"subset": subset, "vectors": vectors}
+        if self.placement.alone and not eigensolvers.two_stages_pay(self.problem, a[0]):
+            return self.step(
+                "heevx", "syevd", partial(eigen.on_one_device, **job), "jaxlib"
+            ), self.block
+        if isinstance(self.kernels, NativeKernels):
+            block, width = eigensolvers.tiles_and_band(self.placement, a[0])
+            method = f"band of {width}, bulge chasing, divide and conquer"
+            ours = partial(two_stage.pairs, kernels=self.kernels, block=block, width=width, **job)
+        else:
+            block, method = self.reduction_block, "tridiagonal reduction, divide and conquer"
+            job |= {"block": self.block, "narrow": block}
+            ours = partial(eigen.in_one_stage, kernels=self.kernels, **job)
+        # The library reduces in one stage, which is slower, so it runs only where it is named.
+        if self.problem.options.engine == "cusolvermp" and self._by_cusolvermp(a):
+            theirs = partial(cusolvermp.heevx, subset=subset, vectors=vectors, fallback=ours)
+            return self.step("heevx", "probed, or else by xla", theirs, "cusolvermp"), self.block
+        return self.step("heevx", method, ours), block
 
     def permute(self, a: Shape) -> Callable[[Matrix, jax.Array], Matrix]:
         if self.placement.layout(a).replicated:

@@ -121,7 +121,7 @@ def heevx(
     def redo() -> tuple[jax.Array, jax.Array]:
         w, x = fallback(a)
         assert x is not None
-        return w, x.local
+        return w, x.to(layout).local
 
     w, x = lax.cond(~failed & probes.eigenpairs_hold(a, values, v), accept, redo)
     return w, Matrix(x, layout, a.grid)

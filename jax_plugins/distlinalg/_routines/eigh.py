@@ -12,7 +12,7 @@ from .._jax.shardings import alike, broadcast_like
 from .._kernels import spectra
 from .._kernels.failures import nan_where
 from .._layout import Matrix
-from .._plan import SMALL_ORDER, Algorithm, Planner, Problem, Shape, Traits
+from .._plan import SMALL_ORDER, Algorithm, Planner, Problem, Shape, Traits, eigensolvers, methods
 from .._providers import local
 from . import clusters, spectral_functions
 from .cholesky import Cholesky
@@ -77,6 +77,10 @@ class Eigh(Routine[Eigenpairs]):
     def traits(self, problem: Problem) -> Traits:
         return Traits("whole", calls_lapack=True, vote="apart")
 
+    def gain_alone(self, problem: Problem) -> str | None:
+        pays = eigensolvers.two_stages_pay(problem, problem.operands[0][0])
+        return methods.FASTEST if pays else None
+
     def local(self, plan: Planner, a: Shape, *b: Shape) -> Algorithm:
         n, native, posv = a[0], plan.machine.native, b and plan.posv()
         subset = self.subset or (0, n)
@@ -110,9 +114,8 @@ class Eigh(Routine[Eigenpairs]):
     def distributed(self, plan: Planner, a: Shape, *b: Shape) -> Algorithm:
         lo, hi = subset = self.subset or (0, a[0])
         factored = b and (plan.potrf(a), plan.trsm(a), plan.trsm((a[0], hi - lo)))
-        heevx = plan.heevx(a, subset, self.vectors)
-        # Straight to the tiles of the first step that works on it.
-        block = plan.block if b or plan.placement.engine == "cusolvermp" else plan.reduction_block
+        heevx, block = plan.heevx(a, subset, self.vectors)
+        block = plan.block if b else block  # straight to the tiles of the first step
 
         def run(a: Matrix, b: Matrix | None = None) -> Eigenpairs:
             c = tiled.hermitian(a, self.read, a.grid.cyclic(a.shape, block))

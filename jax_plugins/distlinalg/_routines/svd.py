@@ -109,7 +109,7 @@ class SVD(Routine[Triplets]):
 
         def by_polar() -> svd.Square:
             by_qdwh = plan.step("polar", "QDWH", svd.by_polar)
-            heevx = plan.heevx((n, n), (0, n), self.job != "values")
+            heevx, _ = plan.heevx((n, n), (0, n), self.job != "values")
             return partial(by_qdwh, heevx=heevx, kernels=kernels)
 
         if self.job == "polar":

@@ -71,8 +71,19 @@ def reflectors(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 def eigh(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:
-    w, v = answer
-    return _orthogonality(v, b) + _residual(dot(a, dot(v, b)), dot(v, w * b), b)
+    (w, v), x = answer, b[: len(answer[0])]
+    return _orthogonality(v, x) + _residual(dot(a, dot(v, x)), dot(v, w * x), x)
+
+
+def circulant(w: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
+    """The error of the lowest eigenvalues of `inputs.known_spectrum`."""
+    phases = jnp.sign(b)
+    exact = jnp.sort(jnp.fft.fft(phases.conj() * a[:, 0] * phases[0]).real)
+    return abs(w - exact[: len(w)]).max()
+
+
+def lowest_pairs(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+    return eigh(answer, a, b) + circulant(answer[0], a, b)
 
 
 def svd(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:

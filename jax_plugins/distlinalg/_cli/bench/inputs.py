@@ -58,6 +58,12 @@ def positive(n: int, dtype: str, mesh: Mesh, condition: float, shift: int = 0) -
     return jax.jit(Recipe.build, out_shardings=a.sharding)(a), b
 
 
+def known_spectrum(n: int, dtype: str, mesh: Mesh, condition: float) -> tuple[Any, Any]:
+    """With a right-hand side that has the matrix's phases, from which a check finds its values."""
+    a, b = positive(n, dtype, mesh, condition)
+    return a, abs(b) * recipe(n, dtype, mesh, condition)[0].phases
+
+
 general = functools.partial(positive, shift=7)
 
 

@@ -63,6 +63,8 @@ _solve = functools.partial(dl.solve, assume_a="pos")
 _SOLVE = Job(_solve, _stock_solve, checks.solution, flops=1 / 3, jaxmg=("potrs", 2))
 _SMALL: dict[str, Any] = {"make": inputs.general, "cpu_order": 1024, "gpu_order": 4096}
 _TALL: dict[str, Any] = {"make": inputs.tall, "cpu_order": 2**16, "gpu_order": 2**20}
+_SPECTRUM: dict[str, Any] = {"make": inputs.known_spectrum, "cpu_order": 2048, "gpu_order": 16384}
+_LOWEST = 256
 _by_polar = _of_a(jax.lax.linalg.svd, algorithm=jax.lax.linalg.SvdAlgorithm.POLAR)
 
 JOBS = {
@@ -134,10 +136,16 @@ JOBS = {
         _of_a(dl.eigh),
         _of_a(jnp.linalg.eigh),
         checks.eigh,
-        cpu_order=2048,
-        gpu_order=8192,
         jaxmg=("syevd", 1),
         scalapack="syevd",
+        **_SPECTRUM,
+    ),
+    "eigvalsh": Job(_of_a(dl.eigvalsh), _of_a(jnp.linalg.eigvalsh), checks.circulant, **_SPECTRUM),
+    "eigh-lowest": Job(
+        lambda a, b: dl.eigh(a, subset_by_index=(0, min(_LOWEST, len(a)))),
+        lambda a, b: [x[..., :_LOWEST] for x in jnp.linalg.eigh(a)],
+        checks.lowest_pairs,
+        **_SPECTRUM,
     ),
     "svd": Job(
         _of_a(dl.svd),
@@ -145,7 +153,9 @@ JOBS = {
         checks.svd,
         jaxmg=("gesvd", 1),
         gpu_peers=(("stock JAX, POLAR", _by_polar),),
-        **_SMALL,
+        make=inputs.general,
+        cpu_order=1024,
+        gpu_order=8192,
     ),
     "polar": Job(
         _of_a(dl.polar), _of_a(jax.scipy.linalg.polar), checks.polar, jaxmg=("polar", 1), **_SMALL

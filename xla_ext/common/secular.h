@@ -1,0 +1,227 @@
+// The O(n^2) steps of divide and conquer, as kernels for Backend::Map. NVRTC compiles this too.
+//
+// A kernel computes one element. Its `lanes`, which are a GPU's warp or a CPU's one thread, share
+// the loop over that element's terms.
+#ifndef XLA_EXT_COMMON_SECULAR_H_
+#define XLA_EXT_COMMON_SECULAR_H_
+
+#include "xla_ext/common/scalar.h"
+
+namespace distlinalg {
+
+constexpr double kEps = 0x1p-52;
+
+// The eigenproblems diag(poles) + z z^T of one level's merges, end to end. In each merge the poles
+// that do not deflate come first, ascending.
+struct Merges {
+  static constexpr int kRows = 10, kFirstResult = 6;  // of n reals each
+
+  Merges(double* rows, const int* spans, Index n)
+      : poles(rows),
+        z(rows + n),
+        ends{rows + 2 * n, rows + 3 * n},
+        weights(rows + 4 * n),
+        scales(rows + 5 * n),
+        origin(rows + 6 * n),
+        offset(rows + 7 * n),
+        new_ends{rows + 8 * n, rows + 9 * n},
+        start(spans),
+        stop(spans + n) {}
+
+  // Of the eigenvectors, for poles that do not deflate.
+  double Entry(Index i, Index j, double scale) const {
+    return weights[i] * scale / ((poles[i] - origin[j]) - offset[j]);
+  }
+
+  double *poles, *z;
+  double* ends[2];           // the first and last rows of the halves' eigenvectors
+  double *weights, *scales;  // z, corrected to fit the roots; what makes unit vectors
+  double *origin, *offset;   // a root is their sum, and the origin is its nearest pole
+  double* new_ends[2];
+  const int *start, *stop;  // for each pole, the range of those in its merge that do not deflate
+};
+
+// The root of 1 + sum(z^2 / (poles - x)) just above pole j, by R.-C. Li's middle way.
+struct SecularRoots {
+  static constexpr char kName[] = "FindSecularRoots";
+
+  template <typename Lanes>
+  void operator()(Index j, Lanes lanes) const {
+    constexpr int kQuickSteps = 12, kMostSteps = 160;
+    const Index first = m.start[j] + lanes.first(), stop = m.stop[j];
+    if (j >= stop) return;
+    const double *poles = m.poles, *z = m.z;
+    double total = 0, middle = 0;
+    for (Index i = first; i < stop; i += lanes.kCount) total += z[i] * z[i];
+    total = lanes.Sum(total);
+    const bool last = j + 1 == stop;
+    const double gap = last ? 4 * total : poles[j + 1] - poles[j];
+    for (Index i = first; i < stop; i += lanes.kCount) {
+      middle += z[i] * z[i] / ((poles[i] - poles[j]) - gap / 2);
+    }
+    // Measure t from the nearer pole, towards the root. Then g rises from -inf at t = 0.
+    const Index near = 1 + lanes.Sum(middle) >= 0 || last ? j : j + 1;
+    const double sign = near == j ? 1 : -1, origin = poles[near];
+    double t = gap / 2, low = z[near] * z[near] / (2 + 4 * total / gap), high = t;
+    for (int count = 0; count < kMostSteps; ++count) {
+      double behind = 0, ahead = 0, a = 0, b = 0;
+      auto add = [&](Index i, double& sum, double& slope) {
+        const double ratio = z[i] / (sign * (poles[i] - origin) - t);
+        sum += z[i] * ratio, slope += ratio * ratio;
+      };
+      Index i = first;
+      for (; i <= j; i += lanes.kCount) add(i, behind, a);
+      for (; i < stop; i += lanes.kCount) add(i, ahead, b);
+      behind = lanes.Sum(behind), ahead = lanes.Sum(ahead), a = lanes.Sum(a), b = lanes.Sum(b);
+      const double g = sign + behind + ahead, size = 1 + fabs(behind) + fabs(ahead);
+      if (fabs(g) <= 4 * kEps * size || high - low <= 2 * kEps * low) break;
+      (g < 0 ? low : high) = t;
+      // Fit c - p / t + q / (gap - t) to g and its slope, and solve that.
+      const double p = (near == j ? a : b) * t * t, q = (near == j ? b : a) * (gap - t) * (gap - t);
+      const double c = g + p / t - q / (gap - t), linear = c * gap + p + q;
+      const double root = sqrt(fabs(linear * linear - 4 * c * gap * p));
+      t = linear > 0 ? 2 * p * gap / (linear + root) : (linear - root) / (2 * c);
+      const bool trusted = low < t && t < high && (count < kQuickSteps || count % 2 == 0);
+      if (!trusted) t = sqrt(low) * sqrt(high);
+    }
+    if (lanes.first() == 0) m.origin[j] = origin, m.offset[j] = sign * t;
+  }
+
+  Merges m;
+};
+
+// The z for which those roots are exact, which keeps the vectors orthogonal (Gu and Eisenstat).
+struct SecularWeights {
+  static constexpr char kName[] = "FindSecularWeights";
+
+  template <typename Lanes>
+  void operator()(Index i, Lanes lanes) const {
+    if (i >= m.stop[i]) return;
+    double product = 1;
+    for (Index j = m.start[i] + lanes.first(); j < m.stop[i]; j += lanes.kCount) {
+      const double distance = (m.origin[j] - m.poles[i]) + m.offset[j];
+      product *= distance / (j == i ? 1 : m.poles[j] - m.poles[i]);
+    }
+    product = lanes.Product(product);
+    if (lanes.first() == 0) m.weights[i] = copysign(sqrt(fabs(product)), m.z[i]);
+  }
+
+  Merges m;
+};
+
+// An eigenvector's scale, and its entries in the first and last rows of the merged matrix.
+struct SecularEnds {
+  static constexpr char kName[] = "FindSecularEnds";
+
+  template <typename Lanes>
+  void operator()(Index j, Lanes lanes) const {
+    if (j >= m.stop[j]) return;
+    double square = 0, top = 0, bottom = 0;
+    for (Index i = m.start[j] + lanes.first(); i < m.stop[j]; i += lanes.kCount) {
+      const double x = m.Entry(i, j, m.offset[j]);
+      square += x * x, top += x * m.ends[0][i], bottom += x * m.ends[1][i];
+    }
+    const double norm = sqrt(lanes.Sum(square));
+    top = lanes.Sum(top), bottom = lanes.Sum(bottom);
+    if (lanes.first() != 0) return;
+    m.scales[j] = m.offset[j] / norm;
+    m.new_ends[0][j] = top / norm, m.new_ends[1][j] = bottom / norm;
+  }
+
+  Merges m;
+};
+
+// Rows of real numbers, in either precision. The kernels below take a stretch of one at a time.
+struct RealRows {
+  static constexpr Index kStretch = 1024;
+
+  Index stretches() const { return (width + kStretch - 1) / kStretch; }
+
+  // Calls f(the first row, a column) for each of the lane's columns in this stretch.
+  template <typename Lanes, typename F>
+  void ForColumns(Index stretch, Lanes lanes, F f) const {
+    const Index start = stretch * kStretch,
+                stop = width < start + kStretch ? width : start + kStretch;
+    auto run = [&](auto* rows) {
+      for (Index c = start + lanes.first(); c < stop; c += lanes.kCount) f(rows, c);
+    };
+    single ? run(static_cast<float*>(data)) : run(static_cast<double*>(data));
+  }
+
+  void* data;
+  Index width, ld;
+  bool single;
+};
+
+// Rows `top`, ... of the merges' eigenvectors, in `columns` of each merge or else in its first.
+struct SecularEntries {
+  static constexpr char kName[] = "FindSecularEntries";
+
+  template <typename Lanes>
+  void operator()(Index element, Lanes lanes) const {
+    const Index row = element / out.stretches(), i = top + row, start = m.start[i],
+                stop = m.stop[i];
+    out.ForColumns(element % out.stretches(), lanes, [&](auto* x, Index c) {
+      const Index j = start + (columns ? columns[c] : c);
+      x[row * out.ld + c] = i < stop && j < stop ? m.Entry(i, j, m.scales[j]) : i == j;
+    });
+  }
+
+  Merges m;
+  Index top;
+  const int* columns;
+  RealRows out;
+};
+
+// Row i becomes row places[i] of the other matrix, unless that is negative.
+struct MoveRows {
+  static constexpr char kName[] = "MoveRealRows";
+
+  template <typename Lanes>
+  void operator()(Index element, Lanes lanes) const {
+    const Index i = element / to.stretches(), place = places[i];
+    if (place < 0) return;
+    to.ForColumns(element % to.stretches(), lanes, [&](auto* x, Index c) {
+      x[place * to.ld + c] = static_cast<decltype(x)>(from.data)[i * from.ld + c];
+    });
+  }
+
+  RealRows from, to;
+  const int* places;
+};
+
+// Gives pole i the weight of an equal pole j.
+struct Rotation {
+  template <typename T>
+  void Turn(T& x, T& y, double way) const {
+    const double old = x;
+    x = c * old + way * s * y, y = c * y - way * s * old;
+  }
+
+  int i, j;
+  double c, s;
+};
+
+// Undoes rotations. Those from chains[k] to chains[k + 1] share their i, and no others touch it.
+struct RotateRows {
+  static constexpr char kName[] = "RotateRealRows";
+
+  template <typename Lanes>
+  void operator()(Index element, Lanes lanes) const {
+    const Index chain = element / rows.stretches();
+    for (int k = chains[chain + 1] - 1; k >= chains[chain]; --k) {
+      const Rotation r = rotations[k];
+      rows.ForColumns(element % rows.stretches(), lanes, [&](auto* x, Index c) {
+        r.Turn(x[r.i * rows.ld + c], x[r.j * rows.ld + c], -1);
+      });
+    }
+  }
+
+  RealRows rows;
+  const Rotation* rotations;
+  const int* chains;
+};
+
+}  // namespace distlinalg
+
+#endif  // XLA_EXT_COMMON_SECULAR_H_

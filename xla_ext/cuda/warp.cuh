@@ -1,0 +1,58 @@
+// Sums over a warp's lanes, which each get the same bits, and the kernels' names for the four
+// types.
+#ifndef XLA_EXT_CUDA_WARP_CUH_
+#define XLA_EXT_CUDA_WARP_CUH_
+
+#include "xla_ext/common/scalar.h"
+
+#define DISTLINALG_FOR_TYPES(define) \
+  define(S, float) define(D, double) define(C, Complex<float>) define(Z, Complex<double>)
+
+namespace distlinalg {
+
+// The x of the lane whose number differs from mine in these bits.
+template <typename T>
+T Opposite(T x, int bits) {
+  return __shfl_xor_sync(~0u, x, bits);
+}
+template <typename R>
+Complex<R> Opposite(Complex<R> x, int bits) {
+  return {Opposite(x.re, bits), Opposite(x.im, bits)};
+}
+
+struct Warp {
+  static constexpr int kCount = 32;
+
+  static int first() { return threadIdx.x % kCount; }
+
+  // Over each set of kLanes neighbours.
+  template <int kLanes = kCount, typename T>
+  static T Sum(T x) {
+#pragma unroll
+    for (int bit = kLanes / 2; bit > 0; bit /= 2) x = x + Opposite(x, bit);
+    return x;
+  }
+
+  static double Product(double x) {
+    for (int bit = kCount / 2; bit > 0; bit /= 2) x *= Opposite(x, bit);
+    return x;
+  }
+};
+
+// Reads what another block has written, past this multiprocessor's cache.
+template <typename T>
+T Fresh(const T* x) {
+  return __ldcg(x);
+}
+inline Complex<float> Fresh(const Complex<float>* x) {
+  const float2 y = __ldcg(reinterpret_cast<const float2*>(x));
+  return {y.x, y.y};
+}
+inline Complex<double> Fresh(const Complex<double>* x) {
+  const double2 y = __ldcg(reinterpret_cast<const double2*>(x));
+  return {y.x, y.y};
+}
+
+}  // namespace distlinalg
+
+#endif  // XLA_EXT_CUDA_WARP_CUH_
