@@ -48,6 +48,8 @@ def traffic(hlo: str, devices: int) -> Traffic:
     def of(name: str) -> Traffic:
         sent, calls = 0.0, 0
         for line in bodies[name].splitlines():
+            if "/pivot_again/" in line:  # only for a nearly singular panel
+                continue
             if found := _COLLECTIVE.search(line):
                 arrays = _ARRAY.findall(found[1])
                 size = sum(
@@ -98,6 +100,7 @@ JOBS: dict[str, tuple[Callable[..., Any], float]] = {
     "`solve`, positive definite": (SOLVE, 1 / 3),
     "`cho_factor`": (lambda a, b: dl.cho_factor(a)[0], 1 / 3),
     "`solve`, general": (dl.solve, 2 / 3),
+    "`qr`": (lambda a, b: dl.qr(a), 4 / 3),
 }
 
 

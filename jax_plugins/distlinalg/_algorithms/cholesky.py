@@ -6,7 +6,6 @@ XLA's arrays are row-major, which makes U the factor that LAPACK and cuSOLVERMp 
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 
 import jax
@@ -16,21 +15,10 @@ from .._jax.buffers import read_first
 from .._jax.phases import phase
 from .._kernels import Buffer, Kernels, Window, sweep
 from .._kernels.failures import first_bad
-from .._layout import Grid, Index, Matrix, TileRange, ceil_div
+from .._layout import Index, Matrix, TileRange
 from . import Factorize
+from .panels import shortened, stages
 from .tiled import Tiled, as_stored, pad_diagonal
-
-_STAGES = 4
-_SHORTEST_STAGE = 8  # tiles
-
-
-def _stages(tiles: int, grid: Grid) -> list[range]:
-    """Shapes are static, so panels get shorter only from one compiled loop to the next."""
-    turn = math.lcm(grid.rows, grid.cols)
-    length = turn * ceil_div(tiles, _STAGES * turn)
-    if grid.size == 1 or length < _SHORTEST_STAGE:
-        return [range(tiles)]
-    return [range(k, min(k + length, tiles)) for k in range(0, tiles, length)]
 
 
 @phase("factor")
@@ -91,10 +79,8 @@ def factor(
 
     lines = (cols, rows) if kernels.overlaps and grid.size > 1 else ()
     last = [Buffer(jnp.zeros((rows.block, line.local_size), a.array.dtype)) for line in lines]
-    for stage in _stages(rows.tiles, grid):
-        for i, line in enumerate(lines):
-            start = line.offset(stage.start)
-            last[i] = Buffer(last[i].array[:, start - line.local_size :], (0, start))
+    for stage in stages(rows.tiles, grid):
+        last[:] = (shortened(x, line, stage.start) for x, line in zip(last, lines, strict=True))
         each = functools.partial(step_ahead if last else step, stage.start)
         sweep(stage, each, a, info, *last, until=info if give_up else None)
     return a.matrix(), info.array

@@ -1,19 +1,25 @@
 """QR by Householder reflectors, in LAPACK's form: Q = H(0) H(1) ..., H = I - t v v^H.
 
-Panels are applied as I - V T V^H (Schreiber and Van Loan), in 2 m n^2 - 2 n^3 / 3 flops and three
-collectives to a panel, which goes whole to every rank.
+Panels are applied as I - V T V^H (Schreiber and Van Loan), in 2 m n^2 - 2 n^3 / 3 flops. For each,
+V goes along the grid's rows, and V^H A is summed along its columns.
 """
+
+import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._jax.fusion import item, reduce_at_once
+from .._jax.fusion import item, reduce_at_once, slice_in_dim
 from .._jax.phases import phase
-from .._kernels import Buffer, Kernels, dot, sweep
+from .._kernels import Buffer, Kernels, Window, dot, sweep
 from .._kernels.scaling import magnitudes
 from .._layout import Index, Matrix, TileRange
+from . import panels
 from .tiled import Tiled
+
+type Total = Callable[[jax.Array], jax.Array]  # sums over the ranks that share the vectors
 
 
 def reflector(column: jax.Array, head: Index) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -36,50 +42,93 @@ def reflector(column: jax.Array, head: Index) -> tuple[jax.Array, jax.Array, jax
     return v, jnp.where(norm == 0, 0, (beta - alpha) / beta), jnp.where(norm == 0, 0, beta * size)
 
 
-def _reflect(
-    c: Tiled,
-    cols: TileRange,
-    k: Index,
-    stored: jax.Array,
-    tau: jax.Array,
-    kernels: Kernels,
-    *,
-    adjoint: bool = False,
-    shift: int = 0,
-) -> None:
-    """C(:, cols) = (I - V T V^H) C(:, cols), for panel k's reflectors, or the adjoint's.
-
-    `stored` is the adjoint of my rows of the panel. Vectors begin `shift` rows below the diagonal.
-    """
-    block, rows = len(tau), c.rows.onward(k)
-    depth = c.rows.indices() - (k * block + shift + jnp.arange(block, dtype=jnp.int32))[:, None]
-    vh = Buffer(jnp.where(depth > 0, stored, (depth == 0).astype(stored.dtype)))[:, rows]
-    gram, w, tw = (Buffer.zeros((block, n), tau.dtype) for n in (block, *[c.cols.local_size] * 2))
+def _triangle(vh: Window, tau: jax.Array, kernels: Kernels, total: Total = lambda x: x) -> Buffer:
+    """T, whose inverse is diag(1 / tau) plus the strict upper triangle of V^H V. A tau may be 0."""
+    gram, t = Buffer.zeros((len(tau),) * 2, tau.dtype), Buffer(jnp.diag(tau))
     kernels.gemm(1, vh, vh.H, gram.whole, beta=0)
-    kernels.gemm(1, vh, c[rows, cols], w[:, cols], beta=0)
-    gram.array, w.array = c.grid.sum_down((gram.array, w.array))
-    # T^-1 is diag(1 / tau) plus the strict upper triangle of V^H V. Some tau may be zero.
-    t = Buffer(jnp.diag(tau))
-    kernels.trsm(Buffer(tau[:, None] * gram.array).whole, t.whole, unit=True)
-    kernels.gemm(1, t.whole.H if adjoint else t.whole, w[:, cols], tw[:, cols], beta=0)
-    kernels.gemm(-1, vh.H, tw[:, cols], c[rows, cols])
+    kernels.trsm(Buffer(tau[:, None] * total(gram.array)).whole, t.whole, unit=True)
+    return t
+
+
+def _coefficients(t: Window, vh: Window, c: Tiled, cols: TileRange, first: int) -> Buffer:
+    """T V^H C(:, cols), with room for the tiles from `first` on."""
+    start = c.cols.offset(first)
+    shape = len(t.buffer.array), c.cols.local_size - start
+    w, tw = (Buffer.zeros(shape, c.dtype, (0, start)) for _ in range(2))
+    c.kernels.gemm(1, vh, c[vh.cols, cols], w[:, cols], beta=0)
+    w.array = c.grid.sum_down(w.array)
+    c.kernels.gemm(1, t, w[:, cols], tw[:, cols], beta=0)
+    return tw
+
+
+def _geqrf(panel: Window, kernels: Kernels) -> tuple[jax.Array, jax.Array, Buffer]:
+    """Overwrites a panel by its whole vectors. Returns its top tile as LAPACK has it, tau and T."""
+    assert isinstance(panel.cols, TileRange)
+    tau, top = kernels.geqrf(panel).conj(), panel.buffer[:, panel.cols.head]
+    stored = Buffer.zeros((len(tau),) * 2, tau.dtype)
+    kernels.copy(top, stored.whole)
+    kernels.copy(Buffer(_unit(stored.array)).whole, top)
+    return stored.array, tau, _triangle(panel, tau, kernels)
+
+
+def _unit(top: jax.Array) -> jax.Array:
+    return jnp.triu(top, 1) + jnp.eye(len(top), dtype=top.dtype)
+
+
+def _factor_panel(a: Tiled, k: Index, vh: Buffer) -> tuple[jax.Array, jax.Array, Buffer]:
+    """The same for panel k, by TSQR within its grid column.
+
+    Each rank factors its rows below the top tile, A_i = Q_i R_i. Householder's method commutes with
+    such unitary maps of the rows that never lead. So if the stack [A_top; R_0; R_1; ...] has the
+    vectors [V_top; X_0; X_1; ...], the panel has [V_top; Q_0 X_0; ...], and the same tau, T and R.
+    """
+    rows, kernels, block, mine = a.rows, a.kernels, a.rows.block, a.cols.owns(k)
+    if a.grid.rows == 1:
+        return _geqrf(vh[:, rows.onward(k).when(mine)], kernels)
+    below, top = rows.after(k).when(mine), panels.top_tile(a, k, vh).array
+    yh, own, _, t = vh[:, below], *_geqrf(vh[:, below], kernels)
+    stack = panels.stacked(a, k, top, jnp.tril(own))
+    stored, tau, whole_t = _geqrf(stack, kernels)
+    vectors, tau, whole_t.array = (
+        a.grid.broadcast_down(x, rows.owns(k))
+        for x in (stack.buffer.array[:, block:], tau, whole_t.array)
+    )
+
+    # Q_i X_i = X_i - Y T Y^H X_i, where X_i has rows in the first tile alone.
+    xh = Buffer(slice_in_dim(vectors, rows.me * block, block, axis=1))
+    xy, xyt = (Buffer.zeros((block, block), a.dtype) for _ in range(2))
+    kernels.gemm(1, xh.whole, vh[:, below.head].H, xy.whole, beta=0)
+    kernels.gemm(1, xy.whole, t.whole.H, xyt[:, :], beta=0)
+    new = Buffer.zeros(vh.array.shape, a.dtype, vh.origin)
+    kernels.copy(xh.whole, new[:, below.head])
+    kernels.gemm(-1, xyt.whole, yh, new[:, below])
+    kernels.copy(Buffer(_unit(stored)).whole, new[:, rows.at(k).when(mine)])
+    vh.array = new.array
+    return stored, tau, whole_t
 
 
 @phase("factor")
 def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
     """R with the vectors below it, and the scalars."""
     a = Tiled(matrix, kernels)
-    block, steps = a.rows.block, min(a.rows.tiles, a.cols.tiles)
-    scalars = Buffer(jnp.zeros((steps, block), a.array.dtype))
+    rows, cols = a.rows, a.cols
+    scalars = Buffer(jnp.zeros((min(rows.tiles, cols.tiles), rows.block), a.dtype))
 
-    def step(k: Index) -> None:
-        panel, tau = a.factor_column(k, kernels.geqrf)
+    def factor_panel(k: Index, vh: Buffer) -> tuple[jax.Array, jax.Array]:
+        stored, tau, t = _factor_panel(a, k, vh)
+        kernels.copy(vh[:, rows.after(k)].H, a[rows.after(k), cols.at(k)])
+        kernels.copy(Buffer(stored).whole.H, a[rows.at(k), cols.at(k)])
+        return tau, t.array
+
+    def finish_row(first: int, k: Index, vh: Buffer, small: tuple[jax.Array, ...]) -> Buffer:
+        (tau, t), here, later = small, rows.at(k), cols.after(k)
         scalars.write((k, 0), tau[None])
-        mine, rows = a.my_part(panel, a.rows), a.rows.onward(k)
-        kernels.copy(mine[:, rows].H, a[rows, a.cols.at(k)])
-        _reflect(a, a.cols.after(k), k, mine.array, tau, kernels, adjoint=True)
+        # A(k:, k+1:) -= V (T^H V^H A(k:, k+1:))
+        w = _coefficients(Buffer(t).whole.H, vh[:, rows.onward(k)], a, later, first)
+        kernels.gemm(-1, vh[:, here].H, w[:, later], a[here, later])
+        return w
 
-    sweep(steps, step, a, scalars)
+    panels.right_looking(a, factor_panel, finish_row, scalars)
     return a.matrix(), scalars.array.ravel()[: min(matrix.shape)]
 
 
@@ -93,16 +142,28 @@ def apply(
     shift: int = 0,
     triangular: bool = False,
 ) -> Matrix:
-    """Q C, where C's rows are dealt out as the reflectors' are, and C may be upper triangular."""
+    """Q C, where C's rows are dealt out as the reflectors' are, and C may be upper triangular.
+
+    Vectors begin `shift` rows below the diagonal.
+    """
     c, block = Tiled(matrix, kernels), reflectors.layout.cols.block
     scalars = jnp.pad(tau, (0, -len(tau) % block)).reshape(-1, block)
 
-    def step(k: Index) -> None:
-        cols = c.cols.onward(k) if triangular else c.cols.all()
-        stored = Tiled(reflectors, kernels).column_panel(k).array.conj().T
-        _reflect(c, cols, k, stored, item(scalars, k), kernels, shift=shift)
+    def step(first: int, k: Index) -> None:
+        rows, cols = c.rows.onward(k), c.cols.onward(k) if triangular else c.cols.all()
+        panel = Tiled(reflectors, kernels).adjoint_panel(k, first)
+        heads = k * block + shift + jnp.arange(block, dtype=jnp.int32)
+        depth = c.rows.indices()[panel.origin[1] :] - heads[:, None]
+        stored = c.grid.sum_across(panel.array)
+        panel.array = jnp.where(depth > 0, stored, (depth == 0).astype(stored.dtype))
+        vh = panel[:, rows]
+        t = _triangle(vh, item(scalars, k), kernels, c.grid.sum_down)
+        w = _coefficients(t.whole, vh, c, cols, first)
+        kernels.gemm(-1, vh.H, w[:, cols], c[rows, cols])
 
-    sweep(len(scalars), step, c, reverse=True)
+    steps = len(scalars)
+    for stage in reversed(panels.stages_of(c, steps)) if triangular else [range(steps)]:
+        sweep(stage, functools.partial(step, stage.start), c, reverse=True)
     return c.matrix()
 
 

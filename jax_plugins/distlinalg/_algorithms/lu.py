@@ -1,18 +1,20 @@
-"""The factorization P A = L U, with the partial pivoting of LAPACK's `getrf`.
+"""The factorization P A = L U, in the form of LAPACK's `getrf`.
 
-It takes 2 n^3 / 3 flops and three collectives to a panel, which goes whole to every rank.
+It takes 2 n^3 / 3 flops. For each panel, L goes along the grid's rows, and the rows that change
+places go along its columns.
 """
+
+import functools
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from .._jax.buffers import blank
 from .._jax.fusion import item
 from .._jax.phases import phase
 from .._kernels import Buffer, Kernels, scaling, sweep
 from .._layout import Index, Matrix
-from . import Factorize
+from . import Factorize, panels, pivoting
 from .tiled import Tiled
 
 
@@ -21,34 +23,23 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
     """L and U in one matrix, and the pivots counted from 0."""
     a = Tiled(matrix, kernels)
     rows, cols, block = a.rows, a.cols, a.rows.block
-    steps = min(rows.tiles, cols.tiles)
-    pivots = Buffer(jnp.zeros((steps, block), jnp.int32))
+    pivots = Buffer(jnp.zeros((min(rows.tiles, cols.tiles), block), jnp.int32))
 
-    def step(k: Index) -> None:
-        # One rank pivots the whole panel, so no column needs a collective of its own.
-        top = k * block
-        panel, swaps = a.factor_column(k, kernels.getrf)
-        swaps = (swaps - 1).clip(0)
-        pivots.write((k, 0), top + swaps[None])
-
+    def finish_row(first: int, k: Index, lh: Buffer, stacked: jax.Array) -> Buffer:
+        top, moves = k * block, pivoting.Moves(*stacked)
+        pivots.write((k, 0), top + moves.swaps[None])
         # The pivot rows come up to tile row k, and the rows that they displace go down.
-        order = lax.linalg.lu_pivots_to_permutation(swaps, rows.tiles * block)
-        risen, sunk = a.whole_rows(top + order[:block], top + order[swaps])
-        target = top + swaps
-        place = jnp.where(rows.owner(target) == rows.me, rows.local(target), rows.local_size)
-        a.array = a.array.at[place].set(sunk, mode="drop")
-
+        u, displaced = map(Buffer, a.whole_rows(top + moves.risen, top + moves.sunk))
+        place = pivoting.places(a, k, moves.target)
+        a.array = a.array.at[place].set(displaced.array, mode="drop")
         # U(k, k+1:) = L(k, k)^-1 A(k, k+1:)
-        u = Buffer(risen)
-        kernels.trsm(panel[:, rows.undivided().at(k)].H, u[:, cols.after(k)], unit=True)
-        # A(k+1:, k+1:) -= L(k+1:, k) U(k, k+1:)
-        lh = a.my_part(panel, rows)
-        i, j = rows.after(k), cols.after(k)
-        kernels.gemm(-1, lh[:, i].H, u[:, j], a[i, j])
+        diagonal = Buffer(a.grid.sum_down(panels.top_tile(a, k, lh).array))
+        kernels.trsm(diagonal.whole.H, u[:, cols.after(k)], unit=True)
         kernels.copy(u[:, cols.all()], a[rows.at(k), cols.all()])
         kernels.copy(lh[:, rows.onward(k)].H, a[rows.onward(k), cols.at(k)])
+        return u
 
-    sweep(steps, step, a, pivots)
+    panels.right_looking(a, functools.partial(pivoting.factor, a), finish_row, pivots)
     return a.matrix(), pivots.array.ravel()[: min(matrix.shape)]
 
 

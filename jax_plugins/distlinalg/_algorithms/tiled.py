@@ -53,6 +53,12 @@ class Tiled(Buffer):
         column = _down(self.cols.block, self.rows.all(), self.dtype)
         return self._shared(self[self.rows.all(), self.cols.at(k)], column, self.grid.sum_across)
 
+    def adjoint_panel(self, k: Index, first: int = 0) -> Buffer:
+        """The adjoint of my tiles of column k from the diagonal down, with room from `first` on."""
+        rows = self.rows.onward(k)
+        mine = _across(self.cols.block, self.rows.onward(first), self.dtype).buffer
+        return self._shared(self[rows, self.cols.at(k)].H, mine[:, rows], lambda x: x)
+
     def for_my_rows(self, row_panel: Buffer, first: int = 0) -> Buffer:
         """The tiles of a row panel whose numbers are those of my tile rows."""
         if self.grid.size == 1:
@@ -69,9 +75,7 @@ class Tiled(Buffer):
 
     def whole_column(self, k: Index, total: Callable[[jax.Array], jax.Array]) -> Buffer:
         """The adjoint of tile column k from the diagonal down, at full height, after `total`."""
-        rows = self.rows.onward(k)
-        mine = _across(self.cols.block, self.rows.all(), self.dtype).buffer
-        mine = self._shared(self[rows, self.cols.at(k)].H, mine[:, rows], lambda x: x)
+        rows, mine = self.rows.onward(k), self.adjoint_panel(k)
         if self.rows.parts == 1:
             return Buffer(total(mine.array))
         whole = _across(self.cols.block, self.rows.undivided().all(), self.dtype)

@@ -30,7 +30,7 @@ class Buffer:
         self.origin = origin  # the local row and column that a TileRange sees at its corner
 
     @staticmethod
-    def zeros(shape: tuple[int, int], dtype: Any, origin: tuple[int, int] = (0, 0)) -> "Buffer":
+    def zeros(shape: tuple[int, ...], dtype: Any, origin: tuple[int, int] = (0, 0)) -> "Buffer":
         return Buffer(jax.ShapeDtypeStruct(shape, dtype), origin)
 
     @property

@@ -89,7 +89,7 @@ def _factor_panel(
 ) -> jax.Array:
     """The window is moved to the front, ahead of zeros that keep its shape static."""
     assert isinstance(a.cols, TileRange)
-    start, old = a.cols.start * a.cols.line.block, a.buffer.array
+    start, old = a.cols.start * a.cols.line.block - a.buffer.origin[1], a.buffer.array
     index = jnp.arange(old.shape[1])
 
     def update() -> tuple[jax.Array, jax.Array]:

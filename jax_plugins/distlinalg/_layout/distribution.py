@@ -114,6 +114,12 @@ class TileRange:
         count = self.line.count_before(self.hi + self.extra) - self.start
         return count if isinstance(self.condition, int) else count * self.condition
 
+    @property
+    def head(self) -> "TileRange":
+        """The first of my tiles, if I have any. For tiles that are dealt one at a time."""
+        rest = dataclasses.replace(self, hi=self.lo, extra=self.skip + self.line.parts)
+        return rest.when(self.count > 0)
+
     def when(self, condition: Index) -> "TileRange":
         return dataclasses.replace(self, condition=jnp.asarray(condition, jnp.int32))
 

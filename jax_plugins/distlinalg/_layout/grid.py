@@ -122,6 +122,10 @@ class Grid:
         """Every rank's x, stacked."""
         return lax.all_gather(x, self.axes) if self.size > 1 else x[None]
 
+    def gather_down(self, x: jax.Array) -> jax.Array:
+        """The x of each rank in my grid column, stacked."""
+        return lax.all_gather(x, self.axes, axis_index_groups=self._ranks().T.tolist())
+
     def exchange(self, x: jax.Array, groups: np.ndarray) -> jax.Array:
         """Sends x[k] to member k of my group, a row of `groups`. Stacks what arrives."""
         if groups.shape[1] == 1:

@@ -23,13 +23,14 @@ def block_size(problem: Problem, grid: Grid) -> int:
     share = _TILES_PER_RANK * longest
     if grid.size == 1:
         share = _TILES_ALONE
-    elif traits.panels == "pair":
+    elif traits.panels in ("pair", "several"):
         share = _PANELS_PER_SHARD * (grid.rows + grid.cols)
     wanted = max(_SMALLEST_BLOCK, min(wanted, order // share))
-    if traits.panels == "whole":
-        # Every rank holds a whole tile column, which should be a quarter of a shard at most.
+    if traits.panels in ("several", "whole"):
+        # A rank's part of a tile column should be a quarter of a shard at most.
+        ranks = grid.size if traits.panels == "whole" else longest
         least = 8 if max(problem.largest) <= 4 * SMALL_ORDER else 1
-        wanted = min(wanted, max(least, order // (4 * grid.size)))
+        wanted = min(wanted, max(least, order // (4 * ranks)))
 
     # Without padding, a matrix can stay in a donated buffer.
     side, rest = divmod(order, math.lcm(grid.rows, grid.cols))

@@ -45,8 +45,9 @@ class Machine:
 class Traits:
     """What the choice of devices and tiles must know of a routine."""
 
-    # How much of a tile column each rank holds: a share in a pair of panels, or all of it.
-    panels: Literal["any", "pair", "whole"] = "any"
+    # How much of a tile column each rank holds: a share in a pair of panels, the same with copies
+    # to work on, or all of it.
+    panels: Literal["any", "pair", "several", "whole"] = "any"
     enters_in_place: bool = False  # whether it works in the tiles of its first operand
     overwrites: bool = False  # whether its result can take that operand's buffer
     tiles_pay: bool = False  # whether they do so even on one device, where it overwrites

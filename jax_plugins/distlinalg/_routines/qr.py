@@ -53,7 +53,7 @@ class QR(Routine[Factors]):
         return found
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits("whole", enters_in_place=True, calls_lapack=True, vote="apart")
+        return Traits("several", enters_in_place=True, calls_lapack=True, vote="apart")
 
     def gain_alone(self, problem: Problem) -> str | None:
         return methods.FASTEST if self.mode != "raw" and methods.cholesky_qr_pays(problem) else None

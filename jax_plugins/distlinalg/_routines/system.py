@@ -31,8 +31,6 @@ from .rearrange import Permute, adjoint
 from .routine import Arrays, Routine, Tangents, Typed, Value, add, is_array
 from .triangular import Substitute
 
-_MOST_RANKS_FOR_REFINED_LU = 16  # Its panels go whole to every rank, which cuSOLVERMp's do not.
-
 
 class Solution(NamedTuple):
     x: Value = None  # A^-1 B
@@ -107,8 +105,7 @@ class System(Routine[Solution]):
 
     def distributed(self, plan: Planner, a: Shape, *b: Shape) -> Algorithm:
         terms, exact = self._split_terms(plan.problem), plan.kernels
-        scales = self.positive or plan.placement.grid.size <= _MOST_RANKS_FOR_REFINED_LU
-        if not (terms and scales and plan.placement.narrow(*b)):
+        if not (terms and plan.placement.narrow(*b)):
             return self.directly(plan, a, *b)
         assert isinstance(exact, NativeKernels)
         factor = low_precision.by_cholesky if self.positive else low_precision.by_lu

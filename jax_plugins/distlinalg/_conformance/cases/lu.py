@@ -16,9 +16,14 @@ from ..matrices import adjoint, hard_matrices, minij, random
 from ..registry import case
 
 
+def _pivots_partially(on: Configuration) -> bool:
+    one_row = on.mesh.axis_sizes[0] == 1 and on.mesh.size < 4
+    return on.engine == "local" or (on.engine == "xla" and one_row)
+
+
 def _assert_lu(on: Configuration, a: np.ndarray, lu: np.ndarray, pivots: np.ndarray) -> None:
-    # Complex pivots are chosen by |re| + |im|, so L may exceed 1.
-    assert_lu(a, lu, pivots, 10 if on.engine == "cusolvermp" else 1.5)
+    # Complex pivots are chosen by |re| + |im|, so L may exceed 1 even with partial pivoting.
+    assert_lu(a, lu, pivots, 1.5 if _pivots_partially(on) else 10)
 
 
 @case(each=DTYPES)
@@ -42,12 +47,15 @@ def lu_of_hard_matrices(on: Configuration, dtype: DTypeLike) -> None:
 
 @case(each=[(29, 29), (36, 12), (12, 36), (1, 1)])
 def factors_are_those_of_scipy(on: Configuration, shape: Shape) -> None:
-    a = random(shape)
+    """Where each column has an entry far larger than the rest, every method picks that one."""
+    a = np.stack([random(shape)] * 2)
+    a[1] += 1e3 * np.random.default_rng(0).permutation(np.eye(shape[0], shape[1]))
     with dl.options(block_size=5):
-        factors = on.run(dl.lu_factor, a)
-    _assert_lu(on, a, *factors)
-    if on.engine != "cusolvermp":
-        assert_close(factors, scipy.linalg.lu_factor(a))
+        lu, pivots = on.each(dl.lu_factor, a)
+    for i in range(2):
+        _assert_lu(on, a[i], lu[i], pivots[i])
+        if _pivots_partially(on) or (i == 1 and on.engine != "cusolvermp"):
+            assert_close((lu[i], pivots[i]), scipy.linalg.lu_factor(a[i]))
 
 
 @case(composite=True)
