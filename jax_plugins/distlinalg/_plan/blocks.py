@@ -1,8 +1,8 @@
-"""The size of the tiles, and the way into them."""
+"""The shape of the grid, the size of the tiles, and the way into them."""
 
 import math
 
-from .._layout import Grid, InPlaceRedistribution, ceil_div
+from .._layout import Grid, InPlaceRedistribution, ceil_div, near_square
 from .types import SMALL_ORDER, Placement, Problem
 
 _BLOCK_SIZES = {"cpu": 256, "cuda": 2048}  # the tile order that is fastest on each platform
@@ -14,6 +14,22 @@ _TILES_ALONE = 2
 # A Cholesky factorization's pair of panels takes this fraction of a shard at most. Devices that
 # look ahead hold two pairs.
 _PANELS_PER_SHARD = 9
+_WORKED_PANELS_PER_SHARD = 8  # for LU and QR
+# Rows that change places are three times the bytes of a panel of their length, and no look-ahead
+# hides them. So a square matrix on up to 8 devices has one grid row.
+_INTERCHANGE_COST = 5
+
+
+def grid_shape(problem: Problem, parts: tuple[int, int], engine: str) -> tuple[int, int]:
+    """The one with the least traffic, for a matrix that comes in these parts."""
+    size, (m, n) = math.prod(parts), problem.largest
+    if not (problem.traits.interchanges and engine == "xla"):
+        # Each rank receives about n^2 (1/p + 1/q) entries in a factorization.
+        return min(parts, near_square(size), key=sum)
+    # These heights can be reached in place.
+    heights = (p for p in range(1, size + 1) if size % p == 0 and 0 in (p % parts[0], parts[0] % p))
+    p = min(heights, key=lambda p: m * (size // p - 1) + _INTERCHANGE_COST * n * (p - 1))
+    return p, size // p
 
 
 def block_size(problem: Problem, grid: Grid) -> int:
@@ -23,11 +39,13 @@ def block_size(problem: Problem, grid: Grid) -> int:
     share = _TILES_PER_RANK * longest
     if grid.size == 1:
         share = _TILES_ALONE
-    elif traits.panels in ("pair", "several"):
+    elif traits.panels == "pair":
         share = _PANELS_PER_SHARD * (grid.rows + grid.cols)
+    elif traits.panels == "several":
+        share = _WORKED_PANELS_PER_SHARD * (grid.rows + grid.cols - 1)
     wanted = max(_SMALLEST_BLOCK, min(wanted, order // share))
     if traits.panels in ("several", "whole"):
-        # A rank's part of a tile column should be a quarter of a shard at most.
+        # What a rank holds of a tile column should be a quarter of a shard at most.
         ranks = grid.size if traits.panels == "whole" else longest
         least = 8 if max(problem.largest) <= 4 * SMALL_ORDER else 1
         wanted = min(wanted, max(least, order // (4 * ranks)))

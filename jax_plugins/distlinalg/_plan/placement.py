@@ -4,9 +4,9 @@ import dataclasses
 import itertools
 import math
 
-from .._layout import LARGEST_INDEX, Grid, near_square
+from .._layout import LARGEST_INDEX, Grid
 from .._options import Options
-from .blocks import block_size, in_place_redistribution
+from .blocks import block_size, grid_shape, in_place_redistribution
 from .types import SMALL_ORDER, Axes, Machine, Placement, Problem, Shape
 
 
@@ -121,9 +121,8 @@ def _preferred(problem: Problem, options: Options) -> Placement:
         first = next((name for name in machine.axes if name not in sum(batch_axes, ())), None)
         rows, cols = (axes[:1], axes[1:]) if first in axes else ((), axes)
     parts = machine.size(rows), machine.size(cols)
-    # Each rank receives about n^2 (1/p + 1/q) entries in a factorization.
-    grid = Grid(rows + cols, *min(parts, near_square(math.prod(parts)), key=sum))
-    engine, reason = _distributed_engine(machine, options, grid.size)
+    engine, reason = _distributed_engine(machine, options, math.prod(parts))
+    grid = Grid(rows + cols, *grid_shape(problem, parts, engine))
     if gain:
         engine, reason = "xla", gain
     block = options.block_size

@@ -48,6 +48,7 @@ class Traits:
     # How much of a tile column each rank holds: a share in a pair of panels, the same with copies
     # to work on, or all of it.
     panels: Literal["any", "pair", "several", "whole"] = "any"
+    interchanges: bool = False  # whether rows that change places are much of its traffic
     enters_in_place: bool = False  # whether it works in the tiles of its first operand
     overwrites: bool = False  # whether its result can take that operand's buffer
     tiles_pay: bool = False  # whether they do so even on one device, where it overwrites

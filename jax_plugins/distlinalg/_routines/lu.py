@@ -39,7 +39,13 @@ class LU(Routine[Factors]):
     def traits(self, problem: Problem) -> Traits:
         unsafe = problem.machine.platform == "cpu" and problem.operands[0][1] > _SAFE_COLUMNS
         hazard = "OpenBLAS's own LU can crash at this order" if unsafe else None
-        return Traits("several", enters_in_place=True, calls_lapack=True, local_hazard=hazard)
+        return Traits(
+            "several",
+            interchanges=True,
+            enters_in_place=True,
+            calls_lapack=True,
+            local_hazard=hazard,
+        )
 
     def local(self, plan: Planner, a: Shape) -> Algorithm:
         getrf = plan.step("getrf", "partial pivoting", local.getrf, "jaxlib")

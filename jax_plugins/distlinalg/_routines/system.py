@@ -227,7 +227,10 @@ class GeneralSystem(System):
     name = "system"
 
     def traits(self, problem: Problem) -> Traits:
-        return LU().traits(problem)
+        # Substitution with many columns sends more than the factorization, and wants a square grid.
+        (n, _), *b = problem.operands
+        many = self.inverse or self.inverse_adjoint or any(4 * k > n for _, k in b)
+        return dataclasses.replace(LU().traits(problem), interchanges=not many)
 
     def local(self, plan: Planner, *_: Shape) -> Algorithm:
         getrf = plan.step("getrf", "partial pivoting", local.getrf, "jaxlib")
