@@ -15,6 +15,7 @@ cc_library(
 filegroup(
     name = "device_headers",
     srcs = [
+        "bisection.h",
         "chase.h",
         "scalar.h",
         "secular.h",

@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "xla_ext/common/matrix.h"
 
@@ -38,6 +39,15 @@ class Backend {
   virtual void CopyFromHost(void* target, const void* host, size_t bytes) = 0;
   // Workspace that lasts as long as the call's work.
   virtual void* Allocate(size_t bytes) = 0;
+  Matrix AllocateMatrix(Type type, int64_t rows, int64_t cols) {
+    return {type, static_cast<char*>(Allocate(rows * cols * SizeOf(type))), rows, cols, rows};
+  }
+  template <typename T>
+  T* Upload(const std::vector<T>& host) {
+    void* copy = Allocate(host.size() * sizeof(T));
+    if (!host.empty()) CopyFromHost(copy, host.data(), host.size() * sizeof(T));
+    return static_cast<T*>(copy);
+  }
   virtual void Copy(void* target, const void* source, size_t bytes) = 0;
   // Also of windows, and of an adjoint.
   virtual void Assign(Operand source, Matrix target) = 0;

@@ -1,30 +1,67 @@
-// Cuppen's divide and conquer for a real tridiagonal matrix, with deflation.
+// Divide and conquer with deflation: Cuppen's for a real tridiagonal matrix, and Gu and Eisenstat's
+// for an upper bidiagonal one.
 //
-// It is the method of _algorithms/divide_and_conquer.py, which says more. LAPACK's stedc would hold
-// all n^2 entries of the eigenvectors. The host solves the leaves and deflates, so it waits for the
-// device once at each level. The eigenvalues are found in double precision, and without BLAS, so
-// that ranks which each call this find the same ones.
+// The first is the method of _algorithms/divide_and_conquer.py, which says more. LAPACK's stedc and
+// bdsdc would hold all n^2 entries of the vectors. The host solves the leaves and deflates, so it
+// waits for the device once at each level.
+//
+// A part of a bidiagonal matrix lacks its last row, which joins it to the next part. So its last
+// right vector is a null vector, and its last left one stands for that row.
 #ifndef XLA_EXT_COMMON_DIVIDE_AND_CONQUER_H_
 #define XLA_EXT_COMMON_DIVIDE_AND_CONQUER_H_
 
+#include <vector>
+
 #include "xla_ext/common/backend.h"
-#include "xla_ext/common/symbols.h"
+#include "xla_ext/common/secular.h"
 
 namespace distlinalg {
 
-// From SciPy's LAPACK, on either platform.
-struct LeafSolver {
-  using Steqr = void (*)(const char*, const int*, double*, double*, double*, const int*, double*,
-                         int*);
-  Steqr steqr = Symbol<Steqr>("lapack", "dsteqr");
-};
+using Reals = std::vector<double>;
+using Ints = std::vector<int>;
 
-// All the eigenvalues, ascending, and as the columns of `vectors` (n, k) those eigenvectors that
-// follow number `first`. `diagonals` (2, n) has T's diagonal and its subdiagonal. `scratch` is like
-// `vectors`.
-void Stedc(Backend& backend, ffi::AnyBuffer diagonals, ffi::BufferR0<ffi::S32> first,
-           ffi::Result<ffi::AnyBuffer> values, ffi::Result<ffi::AnyBuffer> vectors,
-           ffi::Result<ffi::AnyBuffer> scratch);
+// The vectors as a product. Level l has 2^l parts.
+class Tree {
+ public:
+  Tree(Backend& backend, Vectors kind, const Reals& d, const Reals& e);
+
+  // In the order of the product's columns.
+  const Reals& values() const { return values_; }
+  // x = these columns of the product. y is like x.
+  void Columns(const Ints& columns, Matrix x, Matrix y) const;
+
+ private:
+  // One level of merges, which takes the vectors of 2 k parts to those of k.
+  struct Level {
+    Merges merges{Vectors::kEigen, nullptr, nullptr, 0};
+    Ints kept;  // for each part, how many poles do not deflate
+    // For each pole: its number among the halves' vectors, and its own if it deflates, else -1.
+    const int *places, *deflated;
+    const Rotation* rotations;
+    const int* chains;
+    int64_t chain_count;
+  };
+  struct Deflation;
+
+  int depth() const { return levels_.size(); }
+  int64_t Start(int l, int64_t part) const { return part * n_ >> l; }
+  int64_t Widest(int l) const { return ((n_ - 1) >> l) + 1; }
+
+  bool SolveLeaves(int largest);
+  bool SolveLeaf(int start, int stop, Reals& e);
+  int Deflate(int start, int half, int stop, Deflation& found);
+  void Merge(int l);
+  void Multiply(int top, const int* columns, int bottom, Matrix blocks, Matrix strip, Matrix x,
+                Matrix y) const;
+
+  Backend& backend_;
+  const Vectors kind_;
+  const Reals &d_, &e_;
+  const int64_t n_;
+  Reals values_, leaves_;
+  std::array<Reals, 2> ends_;  // the first and last rows of each part's eigenvectors, or right ones
+  std::vector<Level> levels_;
+};
 
 }  // namespace distlinalg
 

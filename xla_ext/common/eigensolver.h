@@ -1,4 +1,4 @@
-// The targets of the two-stage eigensolver, from the band on.
+// The targets of the two-stage eigensolver and SVD, from the band on.
 #ifndef XLA_EXT_COMMON_EIGENSOLVER_H_
 #define XLA_EXT_COMMON_EIGENSOLVER_H_
 

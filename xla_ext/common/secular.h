@@ -11,13 +11,18 @@ namespace distlinalg {
 
 constexpr double kEps = 0x1p-52;
 
+// Which vectors: a tridiagonal matrix's, or those of one side of an upper bidiagonal one.
+enum class Vectors { kEigen, kLeft, kRight };
+
 // The eigenproblems diag(poles) + z z^T of one level's merges, end to end. In each merge the poles
-// that do not deflate come first, ascending.
+// that do not deflate come first, ascending. For singular values the poles are squared, the first
+// is zero, and the matrix is M^T M, where M is diag(poles) with z^T as its first row.
 struct Merges {
   static constexpr int kRows = 10, kFirstResult = 6;  // of n reals each
 
-  Merges(double* rows, const int* spans, Index n)
-      : poles(rows),
+  Merges(Vectors kind, double* rows, const int* spans, Index n)
+      : kind(kind),
+        poles(rows),
         z(rows + n),
         ends{rows + 2 * n, rows + 3 * n},
         weights(rows + 4 * n),
@@ -28,15 +33,24 @@ struct Merges {
         start(spans),
         stop(spans + n) {}
 
+  // Between two poles, to its own relative accuracy.
+  double Gap(double x, double y) const { return kind == Vectors::kEigen ? x - y : (x - y) * (x + y); }
+
   // Of the eigenvectors, for poles that do not deflate.
   double Entry(Index i, Index j, double scale) const {
-    return weights[i] * scale / ((poles[i] - origin[j]) - offset[j]);
+    return weights[i] * scale / (Gap(poles[i], origin[j]) - offset[j]);
   }
 
+  // The same entry of the vectors that are wanted.
+  double Wanted(Index i, double entry, double scale) const {
+    return kind != Vectors::kLeft ? entry : i == start[i] ? -scale : poles[i] * entry;
+  }
+
+  Vectors kind;
   double *poles, *z;
   double* ends[2];           // the first and last rows of the halves' eigenvectors
   double *weights, *scales;  // z, corrected to fit the roots; what makes unit vectors
-  double *origin, *offset;   // a root is their sum, and the origin is its nearest pole
+  double *origin, *offset;   // a root's nearest pole, and its gap from that
   double* new_ends[2];
   const int *start, *stop;  // for each pole, the range of those in its merge that do not deflate
 };
@@ -55,9 +69,9 @@ struct SecularRoots {
     for (Index i = first; i < stop; i += lanes.kCount) total += z[i] * z[i];
     total = lanes.Sum(total);
     const bool last = j + 1 == stop;
-    const double gap = last ? 4 * total : poles[j + 1] - poles[j];
+    const double gap = last ? 4 * total : m.Gap(poles[j + 1], poles[j]);
     for (Index i = first; i < stop; i += lanes.kCount) {
-      middle += z[i] * z[i] / ((poles[i] - poles[j]) - gap / 2);
+      middle += z[i] * z[i] / (m.Gap(poles[i], poles[j]) - gap / 2);
     }
     // Measure t from the nearer pole, towards the root. Then g rises from -inf at t = 0.
     const Index near = 1 + lanes.Sum(middle) >= 0 || last ? j : j + 1;
@@ -66,7 +80,7 @@ struct SecularRoots {
     for (int count = 0; count < kMostSteps; ++count) {
       double behind = 0, ahead = 0, a = 0, b = 0;
       auto add = [&](Index i, double& sum, double& slope) {
-        const double ratio = z[i] / (sign * (poles[i] - origin) - t);
+        const double ratio = z[i] / (sign * m.Gap(poles[i], origin) - t);
         sum += z[i] * ratio, slope += ratio * ratio;
       };
       Index i = first;
@@ -99,8 +113,8 @@ struct SecularWeights {
     if (i >= m.stop[i]) return;
     double product = 1;
     for (Index j = m.start[i] + lanes.first(); j < m.stop[i]; j += lanes.kCount) {
-      const double distance = (m.origin[j] - m.poles[i]) + m.offset[j];
-      product *= distance / (j == i ? 1 : m.poles[j] - m.poles[i]);
+      const double distance = m.Gap(m.origin[j], m.poles[i]) + m.offset[j];
+      product *= distance / (j == i ? 1 : m.Gap(m.poles[j], m.poles[i]));
     }
     product = lanes.Product(product);
     if (lanes.first() == 0) m.weights[i] = copysign(sqrt(fabs(product)), m.z[i]);
@@ -116,15 +130,15 @@ struct SecularEnds {
   template <typename Lanes>
   void operator()(Index j, Lanes lanes) const {
     if (j >= m.stop[j]) return;
-    double square = 0, top = 0, bottom = 0;
+    double square = 0, wanted = 0, top = 0, bottom = 0;
     for (Index i = m.start[j] + lanes.first(); i < m.stop[j]; i += lanes.kCount) {
-      const double x = m.Entry(i, j, m.offset[j]);
-      square += x * x, top += x * m.ends[0][i], bottom += x * m.ends[1][i];
+      const double x = m.Entry(i, j, m.offset[j]), y = m.Wanted(i, x, m.offset[j]);
+      square += x * x, wanted += y * y, top += x * m.ends[0][i], bottom += x * m.ends[1][i];
     }
     const double norm = sqrt(lanes.Sum(square));
-    top = lanes.Sum(top), bottom = lanes.Sum(bottom);
+    wanted = lanes.Sum(wanted), top = lanes.Sum(top), bottom = lanes.Sum(bottom);
     if (lanes.first() != 0) return;
-    m.scales[j] = m.offset[j] / norm;
+    m.scales[j] = m.offset[j] / sqrt(wanted);
     m.new_ends[0][j] = top / norm, m.new_ends[1][j] = bottom / norm;
   }
 
@@ -163,7 +177,8 @@ struct SecularEntries {
                 stop = m.stop[i];
     out.ForColumns(element % out.stretches(), lanes, [&](auto* x, Index c) {
       const Index j = start + (columns ? columns[c] : c);
-      x[row * out.ld + c] = i < stop && j < stop ? m.Entry(i, j, m.scales[j]) : i == j;
+      const bool kept = i < stop && j < stop;
+      x[row * out.ld + c] = kept ? m.Wanted(i, m.Entry(i, j, m.scales[j]), m.scales[j]) : i == j;
     });
   }
 

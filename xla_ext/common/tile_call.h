@@ -60,7 +60,7 @@ class TileCall {
   Window InTiles(size_t i);
   // The whole buffer of a window.
   Matrix Buffer(size_t i) const { return buffers_[i]; }
-  ffi::AnyBuffer SecondResult() const { return *Unwrap(rets_.get<ffi::AnyBuffer>(1)); }
+  ffi::AnyBuffer Result(size_t i) const { return *Unwrap(rets_.get<ffi::AnyBuffer>(i)); }
 
   template <typename T>
   T Get(const char* name) const {

@@ -57,7 +57,7 @@ struct Runs {
 // The panel of a factorization, whose scalars are cleared in case it is empty.
 Matrix Panel(TileCall& call, size_t scalar_bytes) {
   const Matrix panel = call[0].matrix;
-  const ffi::AnyBuffer scalars = call.SecondResult();
+  const ffi::AnyBuffer scalars = call.Result(1);
   call.Begin();
   Require(panel.empty() || panel.rows >= panel.cols, "a panel is wider than it is long");
   Require(panel.empty() || scalars.size_bytes() >= panel.cols * scalar_bytes,
@@ -116,7 +116,7 @@ void TileTrsm(TileCall& call) {
 
 void TilePotrf(TileCall& call) {
   const Matrix tile = call[0].matrix;
-  const ffi::AnyBuffer info = call.SecondResult();
+  const ffi::AnyBuffer info = call.Result(1);
   Require(info.element_type() == ffi::S32 && info.element_count() == 1,
           "info is one 32-bit number");
   call.Begin();
@@ -182,11 +182,11 @@ void Hemv(Backend& backend, const Window& a, Matrix whole, Matrix in, Matrix out
 void TileGetrf(TileCall& call) {
   const Matrix panel = Panel(call, sizeof(int64_t));
   if (panel.empty()) return;
-  call.backend.Getrf(panel, static_cast<int64_t*>(call.SecondResult().untyped_data()));
+  call.backend.Getrf(panel, static_cast<int64_t*>(call.Result(1).untyped_data()));
 }
 
 void TileGeqrf(TileCall& call) {
-  const ffi::AnyBuffer tau = call.SecondResult();
+  const ffi::AnyBuffer tau = call.Result(1);
   Require(TypeOf(tau) == call[0].matrix.type,
           "the scalars of geqrf differ in type from its matrix");
   const Matrix panel = Panel(call, SizeOf(TypeOf(tau)));

@@ -20,9 +20,9 @@ class Chaser {
       : c_(chase), b_(chase.b), a_(Index{chase.n + b_ + 2 * kSize} * (kLd + 1)) {
     const T* band = static_cast<const T*>(c_.band);
     for (int j = 0; j < c_.n; ++j) {
-      *At(j, j) = As<T>(Re(band[j * Index{b_ + 1}]));
-      for (int d = 1; d <= b_ && j + d < c_.n; ++d) {
-        *At(j, j + d) = Conj(*At(j + d, j) = band[j * Index{b_ + 1} + d]);
+      for (int d = 0; d <= b_ && j + d < c_.n; ++d) {
+        const T entry = *At(j + d, j) = band[j * Index{b_ + 1} + d];
+        if (c_.hermitian) *At(j, j + d) = d > 0 ? Conj(entry) : As<T>(Re(entry));
       }
     }
   }
@@ -86,24 +86,20 @@ class Chaser {
     return found;
   }
 
-  void Step(int s, int step, Sweep& sweep) {
-    const int top = s + 1 + step * b_;
-    if (step == 0) {
-      sweep = Reflect(At(top, s));
-      Real<T>* diagonals = static_cast<Real<T>*>(c_.diagonals);
-      diagonals[s] = Re(*At(s, s)), diagonals[c_.n + s] = Re(*At(top, s));
-    }
-    if (top >= c_.n) return;
-    const auto [v, tau] = sweep;
-    for (int i = 0, run; c_.tiles && i < b_; i += run) {
+  void Keep(int side, int s, int top, const Sweep& sweep) const {
+    T* tiles = static_cast<T*>(c_.tiles[side]);
+    for (int i = 0, run; c_.tiles[0] && i < b_; i += run) {
       run = std::min({b_ - i, c_.block - (top + i) % c_.block, std::max(1, c_.n - top - i)});
       if (const Index place = c_.Place(s, top + i); place >= 0) {
-        std::copy_n(&v[i], run, static_cast<T*>(c_.tiles) + place);
-        if (i == 0) static_cast<T*>(c_.tiles)[place] = tau;
+        std::copy_n(&sweep.v[i], run, tiles + place);
+        if (i == 0) tiles[place] = sweep.tau;
       }
     }
-    // D = H^H D H. Both triangles are kept, but its last row has just come from the block below.
-    T *d = At(top, top), *below = At(top + b_, top);
+  }
+
+  // D = H^H D H. Both triangles are kept, but its last row has just come from the block below.
+  void ReflectBothSides(T* d, const Sweep& sweep) const {
+    const auto [v, tau] = sweep;
     for (int i = 0; i + 1 < b_; ++i) d[i + (b_ - 1) * kLd] = Conj(d[b_ - 1 + i * kLd]);
     Vector w = Times(d, v);
     const Real<T> half = Square(tau) / 2 * Re(Dot(v.data(), w.data()));
@@ -113,7 +109,46 @@ class Chaser {
       const T vj = Conj(v[j]), wj = Conj(w[j]);
       for (int i = 0; i < kSize; ++i) column[i] = column[i] - (v[i] * wj + w[i] * vj);
     }
-    // B = G^H B H, where G clears the first column of B H.
+  }
+
+  // D = H^H D G, for the G that clears its first row. Returns that.
+  Sweep ClearFirstRow(T* d, const Sweep& sweep) const {
+    const auto [v, tau] = sweep;
+    Vector row, sums;
+    for (int j = 0; j < b_; ++j) sums[j] = Dot(v.data(), d + j * kLd) * Conj(tau);
+    for (int j = 0; j < b_; ++j) {
+      T* __restrict column = d + j * kLd;
+      row[j] = Conj(column[0] - sums[j]);
+      for (int i = 0; i < kSize; ++i) column[i] = column[i] - v[i] * sums[j];
+    }
+    const Sweep g = Reflect(row.data());
+    const Vector y = Times(d, g.v);
+    for (int j = 0; j < b_; ++j) {
+      T* __restrict column = d + j * kLd;
+      const T gj = g.tau * Conj(g.v[j]);
+      for (int i = 0; i < kSize; ++i) column[i] = column[i] - y[i] * gj;
+      column[0] = row[j];
+    }
+    return g;
+  }
+
+  void Step(int s, int step, Sweep& sweep) {
+    const int top = s + 1 + step * b_;
+    if (step == 0) {
+      sweep = Reflect(At(top, s));
+      Real<T>* diagonals = static_cast<Real<T>*>(c_.diagonals);
+      diagonals[s] = Re(*At(s, s)), diagonals[c_.n + s] = Re(*At(top, s));
+    }
+    if (top >= c_.n) return;
+    Keep(0, s, top, sweep);
+    if (c_.hermitian) {
+      ReflectBothSides(At(top, top), sweep);
+    } else {
+      Keep(1, s, top, sweep = ClearFirstRow(At(top, top), sweep));
+    }
+    const auto [v, tau] = sweep;
+    T* below = At(top + b_, top);
+    // The block below gets that reflector from the right, and the next one from the left.
     Vector y = Times(below, v);
     for (int i = 0; i < kSize; ++i) below[i] = below[i] - (y[i] = y[i] * tau);
     const auto [u, next] = sweep = Reflect(below);

@@ -1,5 +1,5 @@
 #include "xla_ext/common/deferred.h"
-#include "xla_ext/common/divide_and_conquer.h"
+#include "xla_ext/common/condensed.h"
 #include "xla_ext/common/eigensolver.h"
 #include "xla_ext/common/targets.h"
 #include "xla_ext/cpu/lapack.h"
@@ -16,6 +16,6 @@ NB_MODULE(_cpu, m) {
   m.def("batch_partitionable_targets", &BatchedTargets);
   m.def("load_kernels", [] {
     Loaded<Lapack>();
-    Loaded<LeafSolver>();
+    Loaded<CondensedLapack>();
   });
 }

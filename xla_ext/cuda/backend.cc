@@ -167,7 +167,7 @@ class CudaBackend : public Backend {
 
   void Geqrf(Matrix a, void* tau) override {
     const int64_t blocks = (a.rows - 1) / Panel::BlockRows(SizeOf(a.type)) + 1;
-    if (blocks <= Stream::Multiprocessors() && !getenv("THEIRS"))
+    if (blocks <= Stream::Multiprocessors())
       return FactorPanels(a, static_cast<char*>(tau), blocks);
     const cudaDataType type = DataType(a.type);
     Solver(DISTLINALG_ROUTINE(cusolverDnXgeqrf), UnreadInfo(), a.rows, a.cols, type, a.data, a.ld,
@@ -257,9 +257,7 @@ class CudaBackend : public Backend {
   void FactorPanels(Matrix a, char* tau, int64_t blocks) {
     constexpr int64_t kWidth = Panel::kWidest, kFlags = (1 + kWidth) * sizeof(int);
     const int64_t size = SizeOf(a.type), further = std::max<int64_t>(a.cols - kWidth, 0);
-    auto allocate = [&](int64_t rows, int64_t cols) {
-      return Matrix{a.type, static_cast<char*>(Allocate(rows * cols * size)), rows, cols, rows};
-    };
+    auto allocate = [&](int64_t rows, int64_t cols) { return AllocateMatrix(a.type, rows, cols); };
     const Matrix board = allocate(blocks + 1, 2 * kWidth), triangle = allocate(kWidth, kWidth);
     const Matrix vectors = allocate(a.rows, further ? 2 * kWidth : 0),
                  sums = allocate(kWidth, further);

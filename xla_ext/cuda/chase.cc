@@ -15,7 +15,7 @@ std::string Typed(const char* kernel, Type type) { return kernel + std::string(k
 }  // namespace
 
 void ChaseBulges(Backend& backend, Type type, const Chase& chase) {
-  const int64_t n = chase.n, b = chase.b, entries = (n + 2 * b) * 2 * b;
+  const int64_t n = chase.n, b = chase.b, entries = (n + 2 * b) * chase.WorkHeight();
   void *work = backend.Allocate(entries * SizeOf(type)),
        *progress = backend.Allocate((n + 1) * sizeof(int));
   backend.Zero(progress, (n + 1) * sizeof(int));
@@ -28,14 +28,10 @@ void ChaseBulges(Backend& backend, Type type, const Chase& chase) {
 // down X two tiles behind the later group. So a wave of blocks is one batch of products on
 // consecutive rows. A product cannot be in place: one wave writes to a window, and the next back.
 void ApplySweeps(Backend& backend, const Sweeps& sweeps, Matrix x) {
-  const int64_t n = sweeps.n, b = sweeps.b, groups = sweeps.count / b, size = SizeOf(x.type);
+  const int64_t n = sweeps.n, b = sweeps.b, groups = sweeps.count / b;
   const int64_t tiles = (n - 2 + b) / b, start = sweeps.first / b - (groups - 1);
-  auto allocate = [&](int64_t rows, int64_t cols) {
-    return Matrix{x.type, static_cast<char*>(backend.Allocate(rows * cols * size)), rows, cols,
-                  rows};
-  };
-  const Matrix blocks = allocate(2 * b, 2 * b * groups * kWavesAtOnce);
-  const Matrix window = allocate(x.rows, (2 * groups + 1) * b);
+  const Matrix blocks = backend.AllocateMatrix(x.type, 2 * b, 2 * b * groups * kWavesAtOnce);
+  const Matrix window = backend.AllocateMatrix(x.type, x.rows, (2 * groups + 1) * b);
 
   struct Span {
     int64_t top, end;  // rows of X

@@ -9,13 +9,14 @@
 
 namespace distlinalg {
 
-// Column j of `work` has A(j, j), ..., A(j + 2 b - 1, j). It has 2 b more columns, of zeros.
+// Column j of `work` ends in A(j, j), ..., A(j + 2 b - 1, j). It has 2 b more columns, of zeros.
 template <typename T>
 void SpreadBand(const Chase& c, T* work) {
-  const Index at = Index{blockIdx.x} * blockDim.x + threadIdx.x, j = at / (2 * c.b),
-              d = at % (2 * c.b);
+  const Index at = Index{blockIdx.x} * blockDim.x + threadIdx.x, j = at / c.WorkHeight();
+  const Index d = at % c.WorkHeight() - c.WorkAbove();
   if (j >= c.n + 2 * c.b) return;
-  work[at] = d <= c.b && j + d < c.n ? static_cast<const T*>(c.band)[j * (c.b + 1) + d] : T{};
+  const bool given = d >= 0 && d <= c.b && j + d < c.n;
+  work[at] = given ? static_cast<const T*>(c.band)[j * (c.b + 1) + d] : T{};
 }
 
 // Each lane has entries `lane` and `lane + 32` of x, which become those of v.
@@ -45,10 +46,11 @@ void ChaseBulges(const Chase& c, T* work, int* progress) {
   __shared__ T partial[2][kWarps][kWidestBand], mirrored[kWidestBand], leading[kWidestBand];
   __shared__ T vectors[kWarps][3][kWidestBand];
   __shared__ int taken;
-  const int b = c.b, ld = 2 * b - 1, lane = Warp::first(), warp = threadIdx.x / 32;
+  const int b = c.b, ld = c.WorkHeight() - 1, lane = Warp::first(), warp = threadIdx.x / 32;
   const int tx = threadIdx.x % kSide, ty = threadIdx.x / kSide;
   T *v = vectors[warp][0], *w = vectors[warp][1], *y = vectors[warp][2];
   volatile int* done = progress + 1;
+  work += c.WorkAbove();
 
   for (;;) {
     if (threadIdx.x == 0) taken = atomicAdd(progress, 1);
@@ -78,12 +80,13 @@ void ChaseBulges(const Chase& c, T* work, int* progress) {
     }
 
     for (int step = 0, top = s + 1; top < c.n; ++step, top += b) {
-      const T tau = As<T>(h.tau);
-      if (warp >= kWarps - 2) {
-        const int i = threadIdx.x % kWidestBand;
-        const Index place = i < b ? c.Place(s, top + i) : -1;
-        if (place >= 0) static_cast<T*>(c.tiles)[place] = i == 0 ? tau : i < 32 ? x[0] : x[1];
-      }
+      T tau = As<T>(h.tau);
+      const int kept = threadIdx.x % kWidestBand;
+      const Index place = warp >= kWarps - 2 && kept < b ? c.Place(s, top + kept) : -1;
+      auto keep = [&](void* tiles) {
+        if (place >= 0) static_cast<T*>(tiles)[place] = kept == 0 ? tau : kept < 32 ? x[0] : x[1];
+      };
+      keep(c.tiles[0]);
       wait(step + 2);
       T* corner = work + Index{top} * (ld + 1) + tx + ty * ld;
       T d[kEach][kEach], below[kEach][kEach], v_row[kEach], v_col[kEach];
@@ -93,25 +96,51 @@ void ChaseBulges(const Chase& c, T* work, int* progress) {
 #pragma unroll
           for (int i = 0; i < kEach; ++i) {
             const int row = tx + kSide * i, col = ty + kSide * j;
-            f(i, j, kSide * (i + j * ld), row < b && col<b, i> j || (i == j && tx >= ty));
+            const bool inside = row < b && col < b, lower = i > j || (i == j && tx >= ty);
+            f(i, j, kSide * (i + j * ld), inside, inside && (lower || !c.hermitian));
           }
         }
       };
-      each([&](int i, int j, int at, bool inside, bool lower) {
+      each([&](int i, int j, int at, bool inside, bool in_d) {
         below[i][j] = inside ? Fresh(corner + at + b) : T{};
-        d[i][j] = inside && lower ? Fresh(corner + at) : T{};
+        d[i][j] = in_d ? Fresh(corner + at) : T{};
       });
 #pragma unroll
-      for (int k = 0; k < kEach; ++k) v_row[k] = v[tx + kSide * k], v_col[k] = v[ty + kSide * k];
+      for (int k = 0; k < kEach; ++k) v_row[k] = v[tx + kSide * k];
+      if (!c.hermitian) {
+        // D = H^H D. Then v becomes the vector that clears D's first row from the right.
+#pragma unroll
+        for (int j = 0; j < kEach; ++j) {
+          T sum = {};
+#pragma unroll
+          for (int i = 0; i < kEach; ++i) sum = sum + Conj(v_row[i]) * d[i][j];
+          sum = Warp::Sum<kSide>(sum) * Conj(tau);
+#pragma unroll
+          for (int i = 0; i < kEach; ++i) d[i][j] = d[i][j] - v_row[i] * sum;
+          if (tx == 0) mirrored[ty + kSide * j] = Conj(d[0][j]), d[0][j] = T{};
+        }
+        __syncthreads();
+        x[0] = mirrored[lane], x[1] = mirrored[lane + 32];
+        h = ReflectInWarp(x), tau = As<T>(h.tau);
+        v[lane] = x[0], v[lane + 32] = x[1];
+        keep(c.tiles[1]);
+        __syncwarp();
+      }
+      const T pivot = As<T>(c.hermitian || threadIdx.x > 0 ? 0.0 : h.beta);
+#pragma unroll
+      for (int k = 0; k < kEach; ++k) {
+        v_col[k] = v[ty + kSide * k];
+        if (!c.hermitian) v_row[k] = T{};
+      }
 
       // D v and B v
 #pragma unroll
       for (int k = 0; k < kEach; ++k) {
         T dv = {}, bv = {}, mirror = {};
-        if (tx == ty) d[k][k] = As<T>(Re(d[k][k]));
+        if (c.hermitian && tx == ty) d[k][k] = As<T>(Re(d[k][k]));
 #pragma unroll
         for (int m = 0; m < kEach; ++m) {
-          if (m <= k) dv = dv + d[k][m] * v_col[m];
+          dv = dv + d[k][m] * v_col[m];
           if (m > k || (m == k && tx > ty)) mirror = mirror + Conj(d[m][k]) * v_row[m];
           bv = bv + below[k][m] * v_col[m];
         }
@@ -119,19 +148,19 @@ void ChaseBulges(const Chase& c, T* work, int* progress) {
         const bool second = lane >= kSide;
         partial[second][warp][tx + kSide * k] =
             (second ? bv : dv) + Opposite(second ? dv : bv, kSide);
-        mirror = Warp::Sum<kSide>(mirror);
-        if (tx == 0) mirrored[ty + kSide * k] = mirror;
+        if (c.hermitian) mirror = Warp::Sum<kSide>(mirror);
+        if (c.hermitian && tx == 0) mirrored[ty + kSide * k] = mirror;
         if (ty == 0) leading[tx + kSide * k] = below[k][0];
       }
       __syncthreads();
 
-      // w for D = D - v w^H - w v^H, y = tau B v, and the next reflector
+      // w for D = D - w v^H (- v w^H, if it is Hermitian), y = tau B v, and the next reflector
       T dv[2], mine[2];
 #pragma unroll
       for (int k = 0; k < 2; ++k) {
         const int i = lane + 32 * k;
         T bv = {};
-        dv[k] = mirrored[i], mine[k] = x[k];
+        dv[k] = c.hermitian ? mirrored[i] : T{}, mine[k] = c.hermitian ? x[k] : T{};
 #pragma unroll
         for (int m = 0; m < kWarps; ++m)
           dv[k] = dv[k] + partial[0][m][i], bv = bv + partial[1][m][i];
@@ -147,11 +176,10 @@ void ChaseBulges(const Chase& c, T* work, int* progress) {
       __syncwarp();
 
       T sums[kEach] = {};
-      each([&](int i, int j, int at, bool inside, bool lower) {
+      d[0][0] = d[0][0] + pivot;
+      each([&](int i, int j, int at, bool, bool in_d) {
         const int row = tx + kSide * i, col = ty + kSide * j;
-        if (inside && lower) {
-          corner[at] = d[i][j] - (v_row[i] * Conj(w[col]) + w[row] * Conj(v_col[j]));
-        }
+        if (in_d) corner[at] = d[i][j] - (v_row[i] * Conj(w[col]) + w[row] * Conj(v_col[j]));
         below[i][j] = below[i][j] - y[row] * Conj(v_col[j]);
         sums[j] = sums[j] + Conj(v[row]) * below[i][j];
       });

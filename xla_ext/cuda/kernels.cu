@@ -1,5 +1,6 @@
 // The little that NVIDIA's libraries do not do. Compiled by NVRTC, so there are no system
 // headers. Every function is the device's unless it says otherwise.
+#include "xla_ext/common/bisection.h"
 #include "xla_ext/common/secular.h"
 #include "xla_ext/cuda/chase.cuh"
 #include "xla_ext/cuda/panel.cuh"
@@ -15,6 +16,7 @@ __device__ Index ThreadIndex() { return Index{blockIdx.x} * blockDim.x + threadI
   extern "C" __global__ void name(Kernel kernel, Index count) {         \
     if (ThreadIndex() / 32 < count) kernel(ThreadIndex() / 32, Warp{}); \
   }
+DISTLINALG_MAP(BisectBidiagonal, Bisection)
 DISTLINALG_MAP(FindSecularRoots, SecularRoots)
 DISTLINALG_MAP(FindSecularWeights, SecularWeights)
 DISTLINALG_MAP(FindSecularEnds, SecularEnds)

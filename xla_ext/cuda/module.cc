@@ -1,5 +1,5 @@
 #include "xla_ext/common/deferred.h"
-#include "xla_ext/common/divide_and_conquer.h"
+#include "xla_ext/common/condensed.h"
 #include "xla_ext/common/eigensolver.h"
 #include "xla_ext/common/targets.h"
 #include "xla_ext/cuda/handles.h"
@@ -36,7 +36,7 @@ NB_MODULE(_cuda, m) {
     Loaded<Driver>();
     Loaded<Cublas>();
     Loaded<Cusolver>();
-    Loaded<LeafSolver>();
+    Loaded<CondensedLapack>();
   });
   m.def("load_cusolvermp", [] { Loaded<CusolverMp>(); });
 }

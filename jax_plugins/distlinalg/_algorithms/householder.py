@@ -42,7 +42,7 @@ def reflector(column: jax.Array, head: Index) -> tuple[jax.Array, jax.Array, jax
     return v, jnp.where(norm == 0, 0, (beta - alpha) / beta), jnp.where(norm == 0, 0, beta * size)
 
 
-def _triangle(vh: Window, tau: jax.Array, kernels: Kernels, total: Total = lambda x: x) -> Buffer:
+def triangle(vh: Window, tau: jax.Array, kernels: Kernels, total: Total = lambda x: x) -> Buffer:
     """T, whose inverse is diag(1 / tau) plus the strict upper triangle of V^H V. A tau may be 0."""
     gram, t = Buffer.zeros((len(tau),) * 2, tau.dtype), Buffer(jnp.diag(tau))
     kernels.gemm(1, vh, vh.H, gram.whole, beta=0)
@@ -68,7 +68,7 @@ def _geqrf(panel: Window, kernels: Kernels) -> tuple[jax.Array, jax.Array, Buffe
     stored = Buffer.zeros((len(tau),) * 2, tau.dtype)
     kernels.copy(top, stored.whole)
     kernels.copy(Buffer(_unit(stored.array)).whole, top)
-    return stored.array, tau, _triangle(panel, tau, kernels)
+    return stored.array, tau, triangle(panel, tau, kernels)
 
 
 def _unit(top: jax.Array) -> jax.Array:
@@ -157,7 +157,7 @@ def apply(
         stored = c.grid.sum_across(panel.array)
         panel.array = jnp.where(depth > 0, stored, (depth == 0).astype(stored.dtype))
         vh = panel[:, rows]
-        t = _triangle(vh, item(scalars, k), kernels, c.grid.sum_down)
+        t = triangle(vh, item(scalars, k), kernels, c.grid.sum_down)
         w = _coefficients(t.whole, vh, c, cols, first)
         kernels.gemm(-1, vh.H, w[:, cols], c[rows, cols])
 

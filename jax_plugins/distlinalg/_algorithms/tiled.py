@@ -23,6 +23,10 @@ class Tiled(Buffer):
     def matrix(self) -> Matrix:
         return self._origin.with_local(self.array)
 
+    @property
+    def tiles(self) -> Window:
+        return self[self.rows.all(), self.cols.all()]
+
     def owns(self, k: Index) -> Index:
         """Whether diagonal tile k is mine."""
         return self.rows.owns(k) & self.cols.owns(k)
@@ -81,26 +85,17 @@ class Tiled(Buffer):
         whole = _across(self.cols.block, self.rows.undivided().all(), self.dtype)
         return self._shared(mine[:, rows], whole, total)
 
+    def whole_row(self, k: Index) -> Buffer:
+        """Tile row k from the diagonal on, at full width, on every rank."""
+        row = _across(self.rows.block, self.cols.undivided().all(), self.dtype)
+        return self._shared(self[self.rows.at(k), self.cols.onward(k)], row, self.grid.sum)
+
     def my_part(self, whole: Buffer, line: LocalAxis) -> Buffer:
         """Of rows that span a whole dimension of the matrix, the entries in my tiles of it."""
         if line.parts == 1:
             return Buffer(whole.array)
         mine = _across(len(whole.array), line.all(), self.dtype)
         return self._shared(whole[:, line.undivided().all()], mine, lambda x: x)
-
-    def factor_column(
-        self, k: Index, routine: Callable[[Window], jax.Array]
-    ) -> tuple[Buffer, jax.Array]:
-        """Has one rank factor tile column k, from the diagonal down, by a kernel for panels.
-
-        Gives every rank that part's adjoint, at full height, and the routine's scalars.
-        """
-        grid, panel = self.grid, self.whole_column(k, self.grid.sum_down)
-        scalars = routine(panel[:, self.rows.undivided().onward(k).when(self.owns(k))])
-        if grid.rows > 1:
-            panel.array = jnp.where(self.owns(k), panel.array, 0)
-        panel.array, scalars = grid.sum((panel.array, scalars))
-        return panel, scalars.conj()
 
     def whole_rows(self, *indices: jax.Array) -> list[jax.Array]:
         """The rows with each of these lists of global indices, in my columns."""

@@ -1,62 +1,96 @@
-"""Eigenpairs by way of a band: A = Q1 B Q1^H, B = Q2 T Q2^H and T = Z W Z^T.
+"""Eigenpairs by way of a band: A = Q1 B Q1^H, B = Q2 T Q2^H and T = Z W Z^T. Likewise the SVD.
 
 Every rank chases the bulges of the whole band, in 6 n^2 flops to each unit of its width, and finds
 T's eigenvalues. It keeps only its share of Q2, in the triangle of A that Q1 leaves free. Then it
 forms its own columns of Z, and Q2 travels to them a tile row at a time. For k vectors, Z, Q2 and Q1
 take about 2 n^2 k flops each; a GPU spends twice that on Q2, to have it as matrix products.
+
+In the SVD, T is bidiagonal, and each side has its own three factors.
 """
+
+import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from .._jax.buffers import after
 from .._jax.phases import phase
 from .._kernels import Buffer, NativeKernels, eigensolver, sweep
-from .._layout import Index, Layout, Matrix
-from . import band, householder
+from .._kernels.spectra import SVD
+from .._layout import Grid, Index, Layout, Matrix
+from . import band, grading, householder, lu
 from .tiled import Tiled
 
 
-def pairs(
-    a: Matrix,
-    kernels: NativeKernels,
-    *,
-    subset: tuple[int, int],
-    vectors: bool,
-    block: int,
-    width: int,
-) -> tuple[jax.Array, Matrix | None]:
-    """A `Heevx` that works in tiles of order `block`, a multiple of the band's `width`."""
-    grid, n, (lo, hi) = a.grid, a.shape[0], subset
-    reduced, tau = band.reduce(a.cyclic(block), kernels, width)
-    reflectors = Tiled(reduced, kernels)
-    with jax.named_scope("chase_bulges"):
-        tiles = reflectors[reflectors.rows.all(), reflectors.cols.all()]
-        t = eigensolver.chase(kernels, band.diagonals(reduced, width), tiles, keep=vectors)
-    columns = Layout.blocks((n, hi - lo), (1, grid.size))
-    share = columns.lines(grid.rank())[1]
-    with jax.named_scope("divide_and_conquer"):
-        values, z = eigensolver.stedc(
-            kernels, t, lo + share.me * share.block, share.block * vectors
+@dataclasses.dataclass(frozen=True)
+class TwoStages:
+    """Works in tiles of order `block`, a multiple of the band's `width`."""
+
+    kernels: NativeKernels
+    subset: tuple[int, int]
+    vectors: bool
+    block: int
+    width: int
+
+    @property
+    def method(self) -> str:
+        return f"band of {self.width}, bulge chasing" + ", divide and conquer" * self.vectors
+
+    def pairs(self, a: Matrix) -> tuple[jax.Array, Matrix | None]:
+        """A `Heevx`."""
+        reduced, tau = band.reduce_hermitian(a.cyclic(self.block), self.kernels, self.width)
+        q = Tiled(reduced, self.kernels)
+        diagonals = band.diagonals(reduced, self.width)
+        t = eigensolver.chase(self.kernels, diagonals, q.tiles, keep=self.vectors)
+        values, x = self._solve(t, "eigen", q, tau, self.width)
+        return self._agreed(values, a.grid), x
+
+    def triplets(self, a: Matrix, *_: object) -> SVD:
+        """For a square matrix that is `normalized`, with the `subset` counted from the largest."""
+        grid, kernels, (rows, cols) = a.grid, self.kernels, grading.descending(a)
+        for order in cols, rows:
+            a = lu.permute(a.H.cyclic(self.block), order, kernels)
+        diagonals, sides = band.reduce_general(a, kernels, self.width, keep=self.vectors)
+        if not self.vectors:
+            t = eigensolver.chase_general(kernels, diagonals)
+            return SVD(self._agreed(eigensolver.bidiagonal_values(kernels, t), grid))
+        (q, of_q), (p, of_p) = ((Tiled(x, kernels), tau) for x, tau in sides)
+        t = eigensolver.chase_general(kernels, diagonals, p.tiles, q.tiles)
+        values, v = self._solve(t, "right", p, of_p, self.width)
+        vh = lu.permute(v, grading.inverse(cols), kernels).H
+        # One side after the other, for less memory.
+        _, u = self._solve(after(t, vh.stored), "left", q, of_q, 0)
+        return SVD(self._agreed(values, grid), lu.permute(u, grading.inverse(rows), kernels), vh)
+
+    def _agreed(self, values: jax.Array, grid: Grid) -> jax.Array:
+        # The kernels round alike everywhere. Were that to fail, the ranks' vectors would clash.
+        highest, lowest = grid.max(jnp.stack([values, -values]))
+        return jnp.where(highest == -lowest, highest, jnp.nan)[slice(*self.subset)]
+
+    def _solve(
+        self, t: jax.Array, side: eigensolver.Side, q: Tiled, tau: jax.Array, shift: int
+    ) -> tuple[jax.Array, Any]:
+        """All of T's values, and Q1 Q2 Z for the subset."""
+        grid, (lo, hi) = q.matrix().grid, self.subset
+        columns = Layout.blocks((q.rows.size, hi - lo), (1, grid.size))
+        share = columns.lines(grid.rank())[1]
+        values, z = eigensolver.divide_and_conquer(
+            self.kernels, t, side, lo + share.me * share.block, share.block * self.vectors
         )
-    # The kernels round alike everywhere. Were that to fail, the ranks' vectors would clash.
-    highest, lowest = grid.max(jnp.stack([values, -values]))
-    values = jnp.where(highest == -lowest, highest, jnp.nan)[lo:hi]
-    if not vectors:
-        return values, None
-    z = _apply_bulges(reflectors, z.astype(reflectors.dtype), kernels, width)
-    x = Matrix(z, columns, grid).cyclic(block)
-    return values, householder.apply(reflectors.matrix(), tau, x, kernels, shift=width)
+        if not self.vectors:
+            return values, None
+        x = Matrix(self._apply_bulges(q, z.astype(q.dtype)), columns, grid).cyclic(self.block)
+        return values, householder.apply(q.matrix(), tau, x, self.kernels, shift=shift)
 
+    @phase("apply_bulges")
+    def _apply_bulges(self, q: Tiled, z: jax.Array) -> jax.Array:
+        """Q2 Z, for whole columns of Z."""
+        x = Buffer(z)
 
-@phase("apply_bulges")
-def _apply_bulges(a: Tiled, z: jax.Array, kernels: NativeKernels, width: int) -> jax.Array:
-    """Q2 Z, for whole columns of Z."""
-    x, whole = Buffer(z), a.cols.undivided()
+        def step(k: Index) -> None:
+            row = Tiled(q.matrix(), self.kernels).whole_row(k)
+            eigensolver.apply_sweeps(self.kernels, row, k, self.width, x)
 
-    def step(k: Index) -> None:
-        row = Buffer.zeros((a.rows.block, whole.local_size), a.dtype)
-        kernels.copy(a[a.rows.at(k), a.cols.onward(k)], row[:, whole.onward(k)])
-        eigensolver.apply_sweeps(kernels, Buffer(a.grid.sum(row.array)), k, width, x)
-
-    sweep(a.rows.tiles, step, x, reverse=True)
-    return x.array
+        sweep(q.rows.tiles, step, x, reverse=True)
+        return x.array

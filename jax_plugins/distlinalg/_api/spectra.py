@@ -1,5 +1,6 @@
 """Eigenvalues, singular values and the polar decomposition."""
 
+import numbers
 from typing import Any
 
 import jax
@@ -80,9 +81,11 @@ def eigvalsh(
     return _eigh("eigvalsh", a, b, UPLO, symmetrize_input, subset_by_index, vectors=False).values
 
 
-def any_svd(a: jax.Array, *, full: bool = False, fixed: bool = False) -> list[jax.Array]:
+def any_svd(
+    a: jax.Array, *, full: bool = False, fixed: bool = False, subset: tuple[int, int] | None = None
+) -> list[jax.Array]:
     """u, s and vh, for any shape. If the vectors are `fixed`, they have no derivative."""
-    decompose = SVD("full" if full else "reduced", fixed)
+    decompose = SVD("full" if full else "reduced", fixed, subset=subset)
     if a.shape[-2] >= a.shape[-1]:
         s, u, vh, _ = decompose(a)
         return [u, s, vh]
@@ -105,6 +108,8 @@ def svd(
     compute_uv: bool = True,
     hermitian: bool = False,
     subset_by_index: tuple[int, int] | None = None,
+    *,
+    largest: int | None = None,
 ) -> Any:
     """The singular value decomposition `(U, S, Vh)`, as `jnp.linalg.svd`.
 
@@ -115,28 +120,40 @@ def svd(
       hermitian: use (a + a^H) / 2, and its eigenvectors, which cost less.
       subset_by_index: (lo, hi) keeps singular values lo to hi - 1, counted from the smallest. They
         still come in descending order.
+      largest: keep this many of the largest, which is the truncated SVD. It implies
+        `full_matrices=False`. On several devices, the cost of the vectors falls with their number.
     """
     (a,) = promote("svd", a)
     require_matrix("svd", a)
     if hermitian:
         require_square("svd", "a Hermitian matrix", a)
     m, n = a.shape[-2:]
-    lo, hi = (min(m, n) - i for i in require_range("svd", subset_by_index, min(m, n))[::-1])
+    k = min(m, n)
+    lo, hi = (k - i for i in require_range("svd", subset_by_index, k)[::-1])
+    if largest is not None:
+        if subset_by_index is not None:
+            raise ValueError("svd takes largest or subset_by_index. Leave one of them out.")
+        if not (isinstance(largest, numbers.Integral) and 1 <= largest <= k):
+            raise ValueError(f"svd needs an integer from 1 to {k} as largest, but got {largest!r}.")
+        hi, full_matrices = int(largest), False
+    subset = (lo, hi) if hi - lo < k else None
     if not compute_uv and hermitian:
         return -jnp.sort(-abs(Eigh(vectors=False)(a).values))[..., lo:hi]
     if not compute_uv:
         return SVD("values")(a if m >= n else adjoint(a)).s[..., lo:hi]
-    if full_matrices and hi - lo < min(m, n):
+    if full_matrices and subset:
         raise ValueError("svd needs full_matrices=False with subset_by_index.")
-    u, s, vh = _hermitian_svd(a) if hermitian else any_svd(a, full=full_matrices)
-    if hi - lo < min(m, n):
+    if not hermitian:
+        return private.SVDResult(*any_svd(a, full=full_matrices, subset=subset))
+    u, s, vh = _hermitian_svd(a)
+    if subset:
         u, vh = submatrix(u, (m, hi - lo), (0, lo)), submatrix(vh, (hi - lo, n), (lo, 0))
     return private.SVDResult(u, s[..., lo:hi], vh)
 
 
-def svdvals(x: ArrayLike, /) -> jax.Array:
-    """The singular values, descending, as `jnp.linalg.svdvals`."""
-    return svd(x, compute_uv=False)
+def svdvals(x: ArrayLike, /, *, largest: int | None = None) -> jax.Array:
+    """The singular values, descending, as `jnp.linalg.svdvals`; or so many of the `largest`."""
+    return svd(x, compute_uv=False, largest=largest)
 
 
 @compiled("a")

@@ -51,15 +51,19 @@ class NativeKernels:
     def overlaps(self) -> bool:
         return self.on_gpu
 
-    def _call(
+    def call(
         self,
         routine: str,
         *windows: Window,
         results: tuple[jax.ShapeDtypeStruct, ...] = (),
         indices: dict[str, Index] | None = None,
+        aliases: dict[int, int] | None = None,
         **attributes: Any,
     ) -> list[jax.Array]:
-        """Calls a target that overwrites its last window, and returns its further `results`."""
+        """Calls a target that overwrites its last window, and returns its further `results`.
+
+        `aliases` maps the numbers of other windows to those of the results that replace them.
+        """
         scalars, target = _Scalars(), windows[-1].buffer
         ranges = np.array([x for window in windows for x in scalars.ranges(window)], np.int64)
         split = not isinstance(self.terms, int)  # A split product's windows may depend on data.
@@ -72,7 +76,7 @@ class NativeKernels:
         call = jax.ffi.ffi_call(
             f"distlinalg_window_{routine}_v1" + "_deferred" * self.deferred,
             [type_, *results],
-            input_output_aliases={} if fresh else {len(windows) - 1: 0},
+            input_output_aliases=({} if fresh else {len(windows) - 1: 0}) | (aliases or {}),
         )
         for name, index in {"terms": self.terms, **(indices or {})}.items():
             attributes[name] = np.int64(scalars.term(index)[0])
@@ -90,7 +94,7 @@ class NativeKernels:
 
     def gemm(self, alpha: float, a: Window, b: Window, c: Window, *, beta: float = 1) -> None:
         flips: dict[str, Any] = {"adjoint_a": a.adjoint, "adjoint_b": b.adjoint}
-        self._call("gemm", a, b, c, alpha=np.float64(alpha), beta=np.float64(beta), **flips)
+        self.call("gemm", a, b, c, alpha=np.float64(alpha), beta=np.float64(beta), **flips)
 
     def products(self, a: jax.Array, b: jax.Array) -> jax.Array:
         """a b, for stacks of square matrices."""
@@ -101,7 +105,7 @@ class NativeKernels:
     def herk(self, alpha: float, a: Window, b: Window, c: Window) -> None:
         a, b = (b.H, a.H) if c.adjoint else (a, b)
         flips: dict[str, Any] = {"adjoint_a": a.adjoint, "adjoint_b": b.adjoint, "lower": c.adjoint}
-        self._call("herk", a, b, c, alpha=np.float64(alpha), **flips)
+        self.call("herk", a, b, c, alpha=np.float64(alpha), **flips)
 
     def trsm(
         self,
@@ -113,7 +117,7 @@ class NativeKernels:
         lower: bool = False,
         unit: bool = False,
     ) -> None:
-        self._call(
+        self.call(
             "trsm",
             t,
             b,
@@ -125,39 +129,20 @@ class NativeKernels:
         )
 
     def potrf(self, a: Window) -> jax.Array:
-        (info,) = self._call("potrf", a, results=(_INFO,), lower=a.adjoint)
+        (info,) = self.call("potrf", a, results=(_INFO,), lower=a.adjoint)
         return info
 
     def copy(self, a: Window, b: Window) -> None:
-        self._call("copy", a, b, adjoint=a.adjoint != b.adjoint)
+        self.call("copy", a, b, adjoint=a.adjoint != b.adjoint)
 
     def hemv(self, a: Window, x: Buffer, y: Buffer) -> None:
-        self._call("hemv", a, x.whole, y.whole)
+        self.call("hemv", a, x.whole, y.whole)
 
     def getrf(self, a: Window) -> jax.Array:
         # Two words for each pivot, since JAX may have no 64-bit integers.
         words = jax.ShapeDtypeStruct((len(a.buffer.array), 2), jnp.int32)
-        return self._call("getrf", a, results=(words,))[0][:, 0]
+        return self.call("getrf", a, results=(words,))[0][:, 0]
 
     def geqrf(self, a: Window) -> jax.Array:
         tau = jax.ShapeDtypeStruct((len(a.buffer.array),), a.buffer.array.dtype)
-        return self._call("geqrf", a, results=(tau,))[0]
-
-    def latrd(self, a: Window, of_a: Buffer, work: Buffer, total: Any, **indices: Index) -> None:
-        """On a CPU: one column of a tridiagonal reduction. `total` sums a vector over the ranks."""
-        y = jax.ShapeDtypeStruct((1, work.array.shape[1]), work.array.dtype)
-        (share,) = self._call(
-            "latrd_begin", a, of_a.whole, work.whole, results=(y,), indices=indices
-        )
-        self._call("latrd_end", Buffer(total(share)).whole, work.whole, indices=indices)
-
-    def stedc(
-        self, diagonal: jax.Array, subdiagonal: jax.Array, first: Index, count: int
-    ) -> list[jax.Array]:
-        """On a CPU: a tridiagonal matrix's eigenvalues, and `count` vectors from `first` on."""
-        types = [
-            jax.ShapeDtypeStruct(x, diagonal.dtype)
-            for x in (diagonal.shape, (len(diagonal), count))
-        ]
-        call = jax.ffi.ffi_call("distlinalg_stedc_v1" + "_deferred" * self.deferred, types)
-        return list(call(diagonal, subdiagonal, jnp.int32(first), peers=np.int64(self.peers)))
+        return self.call("geqrf", a, results=(tau,))[0]

@@ -36,6 +36,9 @@ class SVD(NamedTuple):
     u: Any = None  # or the polar factor
     vh: Any = None
 
+    def between(self, lo: int, hi: int) -> "SVD":
+        return SVD(self.s[..., lo:hi], self.u[..., lo:hi], self.vh[..., lo:hi, :])
+
 
 def retry_each(
     method: Method, operands: Sequence[jax.Array], first: Sequence[jax.Array]

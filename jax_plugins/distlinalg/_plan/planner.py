@@ -18,8 +18,8 @@ from .._algorithms import (
     lu,
     triangular,
     tsqr,
-    two_stage,
 )
+from .._algorithms.two_stage import TwoStages
 from .._kernels import Kernels, NativeKernels, PortableKernels, spectra
 from .._layout import Matrix, Tiling
 from .._providers import cusolvermp, local
@@ -120,6 +120,11 @@ class Planner:
             return self.step("geqrf", "CholeskyQR first, then TSQR", by_products)
         return self.step("geqrf", "TSQR", tsqr.factor)
 
+    def two_stages(self, n: int, subset: tuple[int, int], vectors: bool) -> TwoStages:
+        assert isinstance(self.kernels, NativeKernels)
+        shape = eigensolvers.tiles_and_band(self.placement, n)
+        return TwoStages(self.kernels, subset, vectors, *shape)
+
     def heevx(self, a: Shape, subset: tuple[int, int], vectors: bool) -> tuple[Heevx, int]:
         """The step, and the order of the tiles that it would have its matrix in."""
         job: dict[str, Any] = {"subset": subset, "vectors": vectors}
@@ -127,10 +132,10 @@ class Planner:
             return self.step(
                 "heevx", "syevd", partial(eigen.on_one_device, **job), "jaxlib"
             ), self.block
-        if isinstance(self.kernels, NativeKernels):
-            block, width = eigensolvers.tiles_and_band(self.placement, a[0])
-            method = f"band of {width}, bulge chasing, divide and conquer"
-            ours = partial(two_stage.pairs, kernels=self.kernels, block=block, width=width, **job)
+        ours: Heevx
+        if self.machine.native:
+            solver = self.two_stages(a[0], subset, vectors)
+            ours, block, method = solver.pairs, solver.block, solver.method
         else:
             block, method = self.reduction_block, "tridiagonal reduction, divide and conquer"
             job |= {"block": self.block, "narrow": block}

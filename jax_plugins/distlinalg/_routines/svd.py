@@ -11,20 +11,18 @@ from .._algorithms import bidiagonal, svd
 from .._jax.shardings import alike
 from .._kernels import spectra
 from .._kernels.failures import nan_where
-from .._layout import LARGEST_INDEX
-from .._plan import Algorithm, Planner, Problem, Shape, Traits, methods
+from .._layout import LARGEST_INDEX, Tiling
+from .._plan import Algorithm, Planner, Problem, Shape, Traits, eigensolvers, methods
 from . import clusters, spectral_functions
 from .eigh import Extra, extra_types
 from .lowering import Site, zeros
 from .masks import offsets
 from .matmul import matmul
-from .rearrange import adjoint
+from .rearrange import adjoint, submatrix
 from .rotations import divide_columns, rotations
-from .routine import Arrays, Routine, Tangents, Typed, Value
+from .routine import Arrays, Routine, Tangents, Typed, Value, jvp
 
 _QDWH_ORDER, _QDWH_SHARDS = 2048, 9  # from which it beats a GPU's own SVD, and what it holds
-# Where the reduction to bidiagonal form is faster than QDWH. A GPU is slow at its columns.
-_QUICK_TO_BIDIAGONALIZE = ("cpu",)
 
 
 class Triplets(NamedTuple):
@@ -40,19 +38,21 @@ class SVD(Routine[Triplets]):
     job: spectra.Job = "reduced"
     fixed: bool = False  # whether the vectors have no derivative
     extra: Extra = ""
+    subset: tuple[int, int] | None = None  # of the "reduced" job, counted from the largest
 
     def results(self, a: Any) -> Triplets:
         m, n = a.shape[-2:]
-        u, vh = (Typed(x, a.dtype, like=0) for x in ((m, m if self.job == "full" else n), (n, n)))
+        k = len(range(*self.subset or (n,)))
+        u, vh = (Typed(x, a.dtype, like=0) for x in ((m, m if self.job == "full" else k), (k, n)))
         return Triplets(
-            Typed((n,), jnp.finfo(a.dtype).dtype),
+            Typed((k,), jnp.finfo(a.dtype).dtype),
             None if self.job == "values" else u,
             None if self.job in ("values", "polar") else vh,
             extra_types(self.extra, n, a.dtype),
         )
 
     def compute(self, site: Site, a: jax.Array) -> Triplets:
-        s, *factors = site.run(SVD(self.job), a)[:3]
+        s, *factors = site.run(SVD(self.job, subset=self.subset), a)[:3]
         if a.size == 0:
             factors = jax.tree.map(lambda x: (offsets(x) == 0).astype(a.dtype), factors)
         s, u, vh = jax.tree.map(partial(nan_where, jnp.isnan(s).any(-1)), (s, *factors))
@@ -83,52 +83,64 @@ class SVD(Routine[Triplets]):
 
     def _gesvd(self, plan: Planner, **ways: Any) -> Algorithm:
         gesvd = partial(spectra.svd, job=self.job, platform=plan.machine.platform, **ways)
-        return plan.step("gesvd", "gesvdp" if ways.get("gesvdp") else "default", gesvd, "jaxlib")
+        plan.step("gesvd", "gesvdp" if ways.get("gesvdp") else "default", gesvd, "jaxlib")
+        return (lambda a: gesvd(a).between(*self.subset)) if self.subset else gesvd
 
     def local(self, plan: Planner, a: Shape) -> Algorithm:
         gesvd = self._gesvd(plan, retry=plan.retry())
         return lambda a: Triplets(*gesvd(a))
 
     def distributed(self, plan: Planner, a: Shape) -> Algorithm:
-        (m, n), tiling, kernels = a, plan.tiling, plan.kernels
-        columns = m if self.job == "full" else n
+        (m, n), kernels = a, plan.kernels
+        lo, hi = self.subset or (0, n)
+        columns = m if self.job == "full" else hi - lo
         decompose: Algorithm
-        if qr := columns == n and plan.tall_qr(a):
+        if qr := columns <= n and plan.tall_qr(a):
             fast = methods.cholesky_qr_pays(plan.problem, plan.placement.grid.size)
             gesvdp = fast and plan.machine.platform == "cuda" and self.job != "values"
             decompose = partial(svd.of_skinny, qr=qr, gesvd=self._gesvd(plan, gesvdp=gesvdp))
         elif m > n:
-            geqrf, square = plan.geqrf(a), self._square(plan, n)
-            decompose = lambda a: svd.of_tall(a, tiling, geqrf, square, kernels, columns)
+            geqrf, (square, _) = plan.geqrf(a), self._square(plan, n)
+            decompose = lambda a: svd.of_tall(a, plan.tiling, geqrf, square, kernels, columns)
         else:
-            decompose = partial(svd.of_square, tiling=tiling, square=self._square(plan, n))
+            square, tiling = self._square(plan, n)
+            decompose = partial(svd.of_square, tiling=tiling, square=square)
         return lambda a: Triplets(*decompose(a))
 
-    def _square(self, plan: Planner, n: int) -> svd.Square:
-        kernels = plan.kernels
-
-        def by_polar() -> svd.Square:
-            by_qdwh = plan.step("polar", "QDWH", svd.by_polar)
-            heevx, _ = plan.heevx((n, n), (0, n), self.job != "values")
-            return partial(by_qdwh, heevx=heevx, kernels=kernels)
-
+    def _square(self, plan: Planner, n: int) -> tuple[svd.Square, Tiling | None]:
+        """The method, and the way into its tiles unless it has its own."""
+        kernels, tiling, vectors = plan.kernels, plan.tiling, self.job != "values"
         if self.job == "polar":
-            return plan.step("polar", "QDWH", partial(svd.polar, kernels=kernels))
-        if self.job != "values":
-            small = n <= spectra.UNDIVIDED_ORDER
-            return partial(svd.undivided, gesvd=self._gesvd(plan)) if small else by_polar()
-        bisect = partial(
-            bidiagonal.singular_values, kernels=kernels, block=min(n, plan.reduction_block)
-        )
-        if plan.machine.platform in _QUICK_TO_BIDIAGONALIZE:
-            return plan.step("gebrd", "and bisection", lambda a, *_: spectra.SVD(bisect(a)))
-        fast, careful = by_polar(), plan.step("gebrd", "and bisection, if graded or sparse", bisect)
-        return partial(svd.values_by_either, fast=fast, careful=careful)
+            return plan.step("polar", "QDWH", partial(svd.polar, kernels=kernels)), tiling
+        if vectors and n <= spectra.UNDIVIDED_ORDER:
+            return partial(svd.undivided, gesvd=self._gesvd(plan)), None
+        # On one GPU, QDWH is faster up to the order from which two stages pay for eigh too.
+        slower = plan.placement.alone and not eigensolvers.two_stages_pay(plan.problem, n)
+        if plan.machine.native and not (vectors and slower):
+            solver = plan.two_stages(n, self.subset or (0, n), vectors)
+            return plan.step("gesvd", solver.method, solver.triplets), None
+        square: svd.Square
+        if vectors:
+            by_qdwh = plan.step("polar", "QDWH", svd.by_polar)
+            square = partial(by_qdwh, heevx=plan.heevx((n, n), (0, n), True)[0], kernels=kernels)
+        else:
+            bisect = plan.step("gebrd", "and bisection", bidiagonal.singular_values)
+            square = lambda a, _: spectra.SVD(bisect(a, kernels, min(n, plan.reduction_block)))
+        return lambda a, again: svd.truncated(square(a, again), self.subset), tiling
+
+    def _from_all(self, a: jax.Array) -> Triplets:
+        assert self.subset
+        (m, n), (lo, hi) = a.shape[-2:], self.subset
+        s, u, vh, _ = dataclasses.replace(self, subset=None)(a)
+        u, vh = submatrix(u, (m, hi - lo), (0, lo)), submatrix(vh, (hi - lo, n), (lo, 0))
+        return Triplets(s[..., lo:hi], u, vh)
 
     def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Triplets, Triplets]:
         # M = U^H dA V = X S + dS - S Y, with X = U^H dU and Y = V^H dV skew-Hermitian. Its
         # Hermitian part gives X + Y, and the rest X - Y. dA V outside U's span turns U alone.
         m, n = primals[0].shape[-2:]
+        if self.subset:
+            return jvp(self._from_all, primals, tangents)
         if self.job == "full" and m > n:
             raise NotImplementedError(
                 "svd has no derivative with full matrices. Pass full_matrices=False."

@@ -30,9 +30,11 @@ class Subject:
     value_options: dict[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
     spectral: bool = False  # whether it rests on eigenvalues or singular values
     reflects: bool = False  # or on Householder reflectors
+    generalized: bool = False  # whether a second matrix joins all of a's diagonal blocks
 
     def given(self, **options: Any) -> "Subject":
-        return dataclasses.replace(self, call=functools.partial(self.call, **options))
+        call, generalized = functools.partial(self.call, **options), options.get("generalized")
+        return dataclasses.replace(self, call=call, generalized=bool(generalized))
 
 
 _spectral = functools.partial(Subject, spectral=True)

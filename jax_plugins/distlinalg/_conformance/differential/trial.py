@@ -132,6 +132,8 @@ def _neighborhood(sample: Sample, source: Source, subject: Subject) -> Iterator[
     """
     a, b = sample.point
     sizes = _block_norms(a) if subject.spectral else abs(a)
+    if subject.generalized:
+        sizes = np.broadcast_to(sizes.max(), a.shape)
     if subject.reflects and sample.label.startswith("permuted"):
         sizes = np.broadcast_to(sizes.max(0), a.shape)
     yield sample

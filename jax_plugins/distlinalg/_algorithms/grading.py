@@ -1,0 +1,39 @@
+"""The scales of a matrix's rows and columns. Reflectors keep small ones best if those come last."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from .._jax.fusion import largest, reduce_at_once
+from .._kernels import scaling
+from .._layout import Matrix
+
+LEVEL_BITS = 3  # Rows or columns whose sizes are within this many bits may count as alike.
+
+
+def levels(a: Matrix) -> tuple[jax.Array, jax.Array]:
+    """How far each row and each column lies below the largest, in steps of `LEVEL_BITS`.
+
+    Those that are zero have the level -1. All ranks get the same.
+    """
+    size, lines = scaling.magnitudes(a.local), a.lines()
+    mine = (line.spread(largest(size, 1 - side))[: line.size] for side, line in enumerate(lines))
+    sizes, m = a.grid.max(jnp.concatenate(list(mine))), a.shape[0]
+    bits = jnp.frexp(largest(sizes, 0))[1] - jnp.frexp(sizes)[1]
+    found = jnp.where(sizes > 0, lax.div(bits, jnp.int32(LEVEL_BITS)), -1)
+    return found[:m], found[m:]
+
+
+def descending(a: Matrix) -> jax.Array:
+    """For a square matrix, an order of its rows and one of its columns, from the largest down.
+
+    A matrix with as many zeros as a Hessenberg one, roughly, keeps its own: those matter more.
+    """
+    filled, _ = reduce_at_once((0, 1), *[(lax.add, (a.local != 0).astype(jnp.float32), 0)] * 2)
+    dense = a.grid.sum(filled) > float(a.shape[0] ** 2) * 2 / 3
+    keys = jnp.stack(levels(a)).astype(jnp.uint32)  # which puts zeros last
+    return jnp.argsort(keys * dense, dtype=jnp.int32)
+
+
+def inverse(order: jax.Array) -> jax.Array:
+    return jnp.argsort(order, dtype=jnp.int32)
