@@ -1,8 +1,8 @@
 // Singular values of a bidiagonal matrix by bisection, as a kernel for Backend::Map. NVRTC compiles
 // this too.
 //
-// They are eigenvalues of the tridiagonal matrix with a zero diagonal and `entries` beside it, whose
-// Sturm counts are exact for entries a few eps away. So each has high relative accuracy.
+// They are eigenvalues of the tridiagonal matrix with a zero diagonal and `entries` beside it,
+// whose Sturm counts are exact for entries a few eps away. So each has high relative accuracy.
 #ifndef XLA_EXT_COMMON_BISECTION_H_
 #define XLA_EXT_COMMON_BISECTION_H_
 

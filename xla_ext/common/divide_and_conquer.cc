@@ -23,7 +23,11 @@ RealRows Rows(const Matrix& x) { return {x.data, x.rows, x.ld, !IsDouble(x.type)
 // A level's merges as the host prepares them.
 struct Tree::Deflation {
   Deflation(Vectors kind, int64_t n)
-      : rows(Merges::kRows * n), z(n), rhos(n), spans(2 * n), places(n),
+      : rows(Merges::kRows * n),
+        z(n),
+        rhos(n),
+        spans(2 * n),
+        places(n),
         m(kind, rows.data(), spans.data(), n) {}
 
   Reals rows, z, rhos;
@@ -70,7 +74,8 @@ bool Tree::SolveLeaf(int start, int stop, Reals& e) {
     auto right = [&](int i) { return kind_ == Vectors::kEigen ? u[j * m + i] : vt[i * m + j]; };
     ends_[0][start + j] = right(0), ends_[1][start + j] = right(m - 1);
     for (int i = 0; i < m; ++i) {
-      leaves_[(start + i) * Widest(depth()) + j] = kind_ == Vectors::kLeft ? u[j * m + i] : right(i);
+      leaves_[(start + i) * Widest(depth()) + j] =
+          kind_ == Vectors::kLeft ? u[j * m + i] : right(i);
     }
   }
   return info == 0;
@@ -109,7 +114,8 @@ int Tree::Deflate(int start, int half, int stop, Deflation& found) {
   Ints coupled;
   for (int i = start; i < stop - null; ++i) {
     // A pole deflates by its own size or rho's, never by another pole's.
-    const bool counts = rho > 0 && std::abs(z[i]) > kEps * std::max(std::abs(values_[i]) / rho, 1.0);
+    const bool counts =
+        rho > 0 && std::abs(z[i]) > kEps * std::max(std::abs(values_[i]) / rho, 1.0);
     if (i != zero) counts ? coupled.push_back(i) : void(places[--last] = i);
   }
   std::ranges::stable_sort(coupled, {}, [&](int i) { return values_[i]; });
@@ -159,8 +165,9 @@ void Tree::Merge(int l) {
 }
 
 void Tree::Columns(const Ints& columns, Matrix x, Matrix y) const {
-  void* leaves = IsDouble(x.type) ? static_cast<void*>(backend_.Upload(leaves_))
-                                  : backend_.Upload(std::vector<float>(leaves_.begin(), leaves_.end()));
+  void* leaves = IsDouble(x.type)
+                     ? static_cast<void*>(backend_.Upload(leaves_))
+                     : backend_.Upload(std::vector<float>(leaves_.begin(), leaves_.end()));
   Matrix blocks{x.type, static_cast<char*>(leaves), Widest(depth()), n_, Widest(depth())};
   if (depth() == 0) {
     for (size_t c = 0; c < columns.size(); ++c) {
@@ -183,7 +190,7 @@ void Tree::Columns(const Ints& columns, Matrix x, Matrix y) const {
 // x = these columns, or else all, of the vectors of level `top`'s parts, one above the
 // other. `blocks` is the same for level `bottom`.
 void Tree::Multiply(int top, const int* columns, int bottom, Matrix blocks, Matrix strip, Matrix x,
-              Matrix y) const {
+                    Matrix y) const {
   const int64_t stretches = Rows(x).stretches();
   // Some rows of y, from rows of a part's matrix and all that part's rows of x
   auto product = [&](int64_t start, Matrix factor, int64_t row) {
@@ -202,15 +209,13 @@ void Tree::Multiply(int top, const int* columns, int bottom, Matrix blocks, Matr
       for (; Start(l, part) < end; ++part) {
         const int64_t start = Start(l, part), kept = level.kept[part];
         const int64_t first = std::max(start, row), last = std::min(start + kept, end);
-        if (first < last)
-          product(start, entries.Block(0, kept, first - row, last - first), first);
+        if (first < last) product(start, entries.Block(0, kept, first - row, last - first), first);
         if (Start(l, part + 1) > end) break;
       }
     }
     if (l > top) backend_.Map(n_ * stretches, MoveRows{Rows(x), Rows(y), level.deflated});
     backend_.Map(n_ * stretches, MoveRows{Rows(y), Rows(x), level.places});
-    backend_.Map(level.chain_count * stretches,
-                 RotateRows{Rows(x), level.rotations, level.chains});
+    backend_.Map(level.chain_count * stretches, RotateRows{Rows(x), level.rotations, level.chains});
   }
   for (int64_t part = 0; part < int64_t{1} << bottom; ++part) {
     const int64_t start = Start(bottom, part), size = Start(bottom, part + 1) - start;

@@ -34,7 +34,9 @@ struct Merges {
         stop(spans + n) {}
 
   // Between two poles, to its own relative accuracy.
-  double Gap(double x, double y) const { return kind == Vectors::kEigen ? x - y : (x - y) * (x + y); }
+  double Gap(double x, double y) const {
+    return kind == Vectors::kEigen ? x - y : (x - y) * (x + y);
+  }
 
   // Of the eigenvectors, for poles that do not deflate.
   double Entry(Index i, Index j, double scale) const {

@@ -4,8 +4,8 @@
 #include <exception>
 #include <vector>
 
+#include "xla_ext/cuda/factor_panel.h"
 #include "xla_ext/cuda/handles.h"
-#include "xla_ext/cuda/panel.h"
 #include "xla_ext/cuda/pool.h"
 #include "xla_ext/cuda/split_product.h"
 #include "xla_ext/cuda/stream.h"
@@ -155,6 +155,7 @@ class CudaBackend : public Backend {
   }
 
   void Getrf(Matrix a, int64_t* pivots) override {
+    if (!getenv("THEIRS") && PanelLu(*this, stream_, a, pivots)) return;
     const cudaDataType type = DataType(a.type);
     auto measure = [](auto solver, auto params, auto m, auto n, auto type, auto data, auto ld,
                       int64_t*, auto... rest) {
@@ -166,9 +167,7 @@ class CudaBackend : public Backend {
   }
 
   void Geqrf(Matrix a, void* tau) override {
-    const int64_t blocks = (a.rows - 1) / Panel::BlockRows(SizeOf(a.type)) + 1;
-    if (blocks <= Stream::Multiprocessors())
-      return FactorPanels(a, static_cast<char*>(tau), blocks);
+    if (PanelQr(*this, stream_, a, tau)) return;
     const cudaDataType type = DataType(a.type);
     Solver(DISTLINALG_ROUTINE(cusolverDnXgeqrf), UnreadInfo(), a.rows, a.cols, type, a.data, a.ld,
            type, tau, type);
@@ -251,34 +250,6 @@ class CudaBackend : public Backend {
                   device_bytes, host.data(), host_bytes, info),
           name);
     if (host_bytes > 0) stream_.Wait();
-  }
-
-  // QR by the kernel of panel.cuh, for a matrix whose panels fit in so many blocks' registers.
-  void FactorPanels(Matrix a, char* tau, int64_t blocks) {
-    constexpr int64_t kWidth = Panel::kWidest, kFlags = (1 + kWidth) * sizeof(int);
-    const int64_t size = SizeOf(a.type), further = std::max<int64_t>(a.cols - kWidth, 0);
-    auto allocate = [&](int64_t rows, int64_t cols) { return AllocateMatrix(a.type, rows, cols); };
-    const Matrix board = allocate(blocks + 1, 2 * kWidth), triangle = allocate(kWidth, kWidth);
-    const Matrix vectors = allocate(a.rows, further ? 2 * kWidth : 0),
-                 sums = allocate(kWidth, further);
-    int* flags = static_cast<int*>(Allocate(kFlags));
-    for (int64_t j = 0; j < a.cols; j += kWidth) {
-      const int rows = a.rows - j, cols = std::min(kWidth, a.cols - j), rest = a.cols - j - cols;
-      Panel panel{
-          a.Block(j, rows, j, cols).data, tau + j * size, a.ld, rows, cols, board.data, flags,
-          rest ? triangle.data : nullptr, vectors.data};
-      void* argument = &panel;
-      Zero(flags, kFlags);
-      stream_.LaunchTogether((std::string("FactorPanel") + kUpperCase[a.type]).c_str(),
-                             (rows - 1) / Panel::BlockRows(size) + 1, Panel::kThreads, &argument);
-      if (rest == 0) return;
-      const Matrix v{a.type, vectors.data, rows, kWidth, rows},
-          c = a.Block(j, rows, j + cols, rest);
-      const Matrix y = sums.Block(0, kWidth, 0, rest);
-      Gemm(1, {v.Member(1), true}, {c, false}, 0, y);
-      Trsm(Side::kLeft, 1, {{triangle, false}, /*lower=*/true, /*unit=*/true}, y);
-      Gemm(-1, {v, false}, {y, false}, 1, c);
-    }
   }
 
   // a = a^H, through one strip of workspace.

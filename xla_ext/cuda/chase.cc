@@ -1,16 +1,12 @@
 // Launches the kernels of chase.cuh.
-#include <string>
-
 #include "xla_ext/common/eigensolver.h"
-#include "xla_ext/common/symbols.h"
+#include "xla_ext/cuda/stream.h"
 
 namespace distlinalg {
 namespace {
 
 constexpr int kChasers = 256, kThreads = 2 * kWidestBand;  // threads in a block
 constexpr int64_t kMostBlocks = 1024, kWavesAtOnce = 32;
-
-std::string Typed(const char* kernel, Type type) { return kernel + std::string(kUpperCase[type]); }
 
 }  // namespace
 

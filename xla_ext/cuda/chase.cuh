@@ -96,7 +96,7 @@ void ChaseBulges(const Chase& c, T* work, int* progress) {
 #pragma unroll
           for (int i = 0; i < kEach; ++i) {
             const int row = tx + kSide * i, col = ty + kSide * j;
-            const bool inside = row < b && col < b, lower = i > j || (i == j && tx >= ty);
+            const bool inside = row < b && col<b, lower = i> j || (i == j && tx >= ty);
             f(i, j, kSide * (i + j * ld), inside, inside && (lower || !c.hermitian));
           }
         }

@@ -3,7 +3,8 @@
 #include "xla_ext/common/bisection.h"
 #include "xla_ext/common/secular.h"
 #include "xla_ext/cuda/chase.cuh"
-#include "xla_ext/cuda/panel.cuh"
+#include "xla_ext/cuda/panel_lu.cuh"
+#include "xla_ext/cuda/panel_qr.cuh"
 
 using namespace distlinalg;
 

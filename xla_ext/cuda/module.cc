@@ -1,5 +1,5 @@
-#include "xla_ext/common/deferred.h"
 #include "xla_ext/common/condensed.h"
+#include "xla_ext/common/deferred.h"
 #include "xla_ext/common/eigensolver.h"
 #include "xla_ext/common/targets.h"
 #include "xla_ext/cuda/handles.h"

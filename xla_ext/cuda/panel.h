@@ -1,4 +1,4 @@
-// The operands of the kernel in panel.cuh. NVRTC compiles this too.
+// The operands of the kernels in panel_qr.cuh and panel_lu.cuh. NVRTC compiles this too.
 #ifndef XLA_EXT_CUDA_PANEL_H_
 #define XLA_EXT_CUDA_PANEL_H_
 
@@ -7,18 +7,34 @@
 namespace distlinalg {
 
 struct Panel {
-  static constexpr int kWidest = 64, kThreads = 256;
-  // For entries of this many bytes.
-  static constexpr int BlockRows(int size) { return size == 16 ? 128 : 256; }
+  static constexpr int kWidest = 64, kMostBlocks = 256;
+  // Of the board of letters.cuh, for so many blocks and entries of this size.
+  static constexpr Index BoardBytes(int blocks, int size) {
+    return 2 * kWidest * (blocks + 32) * 2 * size;
+  }
 
-  void *data, *tau;
+  void* data;
   Index ld;
   int rows, cols;
-  void* board;  // room for 2 kWidest (blocks + 1) entries
-  int* flags;   // 1 + kWidest zeros
+  int first;  // the panel's first row and column in its matrix
+  void* board;
+};
+
+struct QrPanel : Panel {
+  static constexpr int kThreads = 256;
+  static constexpr int BlockRows(int size) { return size == 16 ? 128 : 256; }
+
+  void* tau;
   // If not null, these get what is needed to update further columns: Q^H = I - V L^-1 (V tau)^H.
   void* triangle;  // the unit lower L, of order kWidest
   void* vectors;   // V and then V tau, with kWidest columns each
+};
+
+struct LuPanel : Panel {
+  static constexpr int kThreads = 512;
+
+  int share;      // the rows of a block, at least kWidest
+  Index* pivots;  // counted from the matrix's first row, and from 1
 };
 
 }  // namespace distlinalg

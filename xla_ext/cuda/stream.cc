@@ -70,18 +70,22 @@ void Stream::LoadKernels() {
   }
 }
 
-int Stream::Multiprocessors() {
+int Stream::Attribute(CUdevice_attribute attribute) {
   CUdevice device;
-  int count;
+  int value;
   DISTLINALG_CALL(Driver, cuCtxGetDevice, &device);
-  DISTLINALG_CALL(Driver, cuDeviceGetAttribute, &count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
-                  device);
-  return count;
+  DISTLINALG_CALL(Driver, cuDeviceGetAttribute, &value, attribute, device);
+  return value;
 }
 
-void Stream::LaunchTogether(const char* name, int64_t blocks, int threads, void** args) {
-  DISTLINALG_CALL(Driver, cuLaunchCooperativeKernel, reinterpret_cast<CUfunction>(Kernel(name)),
-                  blocks, 1, 1, threads, 1, 1, 0, stream_, args);
+void Stream::LaunchTogether(const std::string& name, int64_t blocks, int threads, int bytes,
+                            void* arg) {
+  CUfunction function;
+  DISTLINALG_CALL(Driver, cuKernelGetFunction, &function, Kernel(name.c_str()));
+  DISTLINALG_CALL(Driver, cuFuncSetAttribute, function,
+                  CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
+  DISTLINALG_CALL(Driver, cuLaunchCooperativeKernel, function, blocks, 1, 1, threads, 1, 1, bytes,
+                  stream_, &arg);
 }
 
 void Stream::LaunchPacked(const char* name, int64_t blocks, int threads, void** args) {

@@ -11,6 +11,11 @@ inline constexpr int64_t kWarpSize = 32;
 // XLA's allocators give this, though its FFI refuses a request for it.
 inline constexpr size_t kAlignment = 256;
 
+// The name of a kernel's instance for this type.
+inline std::string Typed(const char* kernel, Type type) {
+  return kernel + std::string(kUpperCase[type]);
+}
+
 class Stream {
  public:
   explicit Stream(ffi::Context& context);
@@ -38,10 +43,13 @@ class Stream {
   }
   void LaunchPacked(const char* kernel, int64_t blocks, int threads, void** args);
 
-  // The same for blocks that wait for each other, and so must all run at once.
-  void LaunchTogether(const char* kernel, int64_t blocks, int threads, void** args);
-  // How many blocks surely can.
-  static int Multiprocessors();
+  // The same for blocks that wait for each other, and so must all run at once. There may be one to
+  // each multiprocessor, with so many `bytes` of dynamic shared memory. The kernel has one
+  // argument.
+  void LaunchTogether(const std::string& kernel, int64_t blocks, int threads, int bytes, void* arg);
+
+  // Of the current GPU.
+  static int Attribute(CUdevice_attribute attribute);
 
  private:
   static constexpr int kThreadsPerBlock = 128;

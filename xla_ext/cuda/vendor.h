@@ -32,6 +32,7 @@ struct Driver {
   DISTLINALG_IMPORT("cuda", cuDeviceGetAttribute);
   DISTLINALG_IMPORT("cuda", cuKernelGetFunction);
   DISTLINALG_IMPORT("cuda", cuLaunchCooperativeKernel);
+  DISTLINALG_IMPORT("cuda", cuFuncSetAttribute);
   DISTLINALG_IMPORT("cuda", cuLaunchKernel);
   DISTLINALG_IMPORT("cuda", cuLibraryGetKernel);
   DISTLINALG_IMPORT("cuda", cuLibraryLoadData);

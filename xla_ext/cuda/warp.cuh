@@ -1,5 +1,5 @@
-// Sums over a warp's lanes, which each get the same bits, and the kernels' names for the four
-// types.
+// What the kernels' threads do together, and the kernels' names for the four types. A sum over a
+// warp gives each lane the same bits.
 #ifndef XLA_EXT_CUDA_WARP_CUH_
 #define XLA_EXT_CUDA_WARP_CUH_
 

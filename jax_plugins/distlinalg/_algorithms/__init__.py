@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import jax
 
-from .._layout import Grid, Index, Matrix
+from .._layout import Matrix
 
 # The factors, with this rank's info (potrf), the pivots (getrf) or the reflectors' scalars (geqrf).
 type Factorize = Callable[[Matrix], tuple[Matrix, jax.Array]]

@@ -86,7 +86,9 @@ class _Reduction:
 
     def store(self, k: Index, panel: Buffer, target: Tiled) -> None:
         rows = target.rows.onward(k)
-        self.kernels.copy(target.my_part(panel, target.rows)[:, rows].H, target[rows, target.cols.at(k)])
+        self.kernels.copy(
+            target.my_part(panel, target.rows)[:, rows].H, target[rows, target.cols.at(k)]
+        )
 
 
 @phase("reduce_to_band")

@@ -35,5 +35,20 @@ def descending(a: Matrix) -> jax.Array:
     return jnp.argsort(keys * dense, dtype=jnp.int32)
 
 
+def row_sizes(x: jax.Array, axis: int = 0) -> tuple[jax.Array, jax.Array]:
+    """The sizes of one rank's rows, and whether its only zeros are whole rows and columns.
+
+    A reflector's first row takes on the rounding errors of the largest, so the large rows should
+    lead. But with a zero in the reflector's column, a large row would spoil the small ones.
+    """
+    sizes, counts = reduce_at_once(
+        (1 - axis,), (lax.max, scaling.magnitudes(x), 0), (lax.add, (x != 0).astype(jnp.int32), 0)
+    )
+    columns = (largest(scaling.magnitudes(x), axis) > 0).sum(dtype=jnp.int32)
+    return sizes, reduce_at_once((0,), *[(lax.min, (counts == 0) | (counts == columns), True)] * 2)[
+        0
+    ]
+
+
 def inverse(order: jax.Array) -> jax.Array:
     return jnp.argsort(order, dtype=jnp.int32)

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._jax.fusion import item, reduce_at_once, slice_in_dim
+from .._jax.fusion import item, reduce_at_once, slice_in_dim, take
 from .._jax.phases import phase
 from .._kernels import Buffer, Kernels, Window, dot, sweep
 from .._kernels.scaling import magnitudes
-from .._layout import Index, Matrix, TileRange
-from . import panels
+from .._layout import Index, LocalAxis, Matrix, TileRange
+from . import grading, panels
 from .tiled import Tiled
 
 type Total = Callable[[jax.Array], jax.Array]  # sums over the ranks that share the vectors
@@ -45,8 +45,10 @@ def reflector(column: jax.Array, head: Index) -> tuple[jax.Array, jax.Array, jax
 def triangle(vh: Window, tau: jax.Array, kernels: Kernels, total: Total = lambda x: x) -> Buffer:
     """T, whose inverse is diag(1 / tau) plus the strict upper triangle of V^H V. A tau may be 0."""
     gram, t = Buffer.zeros((len(tau),) * 2, tau.dtype), Buffer(jnp.diag(tau))
+    assert isinstance(vh.cols, TileRange)
+    wanted = LocalAxis(len(tau), len(tau), 1, 0).all().when(vh.cols.condition)
     kernels.gemm(1, vh, vh.H, gram.whole, beta=0)
-    kernels.trsm(Buffer(tau[:, None] * total(gram.array)).whole, t.whole, unit=True)
+    kernels.trsm(Buffer(tau[:, None] * total(gram.array)).whole, t[:, wanted], unit=True)
     return t
 
 
@@ -86,6 +88,10 @@ def _factor_panel(a: Tiled, k: Index, vh: Buffer) -> tuple[jax.Array, jax.Array,
     if a.grid.rows == 1:
         return _geqrf(vh[:, rows.onward(k).when(mine)], kernels)
     below, top = rows.after(k).when(mine), panels.top_tile(a, k, vh).array
+    free = rows.indices()[vh.origin[1] :] >= (k + 1) * block
+    sizes, dense = grading.row_sizes(jnp.where(free, vh.array, 0), axis=1)
+    order = jnp.argsort(jnp.where(free & dense, -sizes, -jnp.inf), dtype=jnp.int32)
+    vh.array = take(vh.array, order, 1)
     yh, own, _, t = vh[:, below], *_geqrf(vh[:, below], kernels)
     stack = panels.stacked(a, k, top, jnp.tril(own))
     stored, tau, whole_t = _geqrf(stack, kernels)
@@ -103,7 +109,7 @@ def _factor_panel(a: Tiled, k: Index, vh: Buffer) -> tuple[jax.Array, jax.Array,
     kernels.copy(xh.whole, new[:, below.head])
     kernels.gemm(-1, xyt.whole, yh, new[:, below])
     kernels.copy(Buffer(_unit(stored)).whole, new[:, rows.at(k).when(mine)])
-    vh.array = new.array
+    vh.array = take(new.array, grading.inverse(order), 1)
     return stored, tau, whole_t
 
 

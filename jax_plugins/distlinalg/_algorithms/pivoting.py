@@ -7,19 +7,22 @@ again with collectives for each column, as in HPL.
 Pivots are LAPACK's: in turn, row i changes places with row swaps[i].
 """
 
+import functools
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._jax.fusion import item, loop, reduce_at_once, update_in_dim
+from .._jax.fusion import item, loop, reduce_at_once, take, update_in_dim
 from .._kernels import Buffer, Window
 from .._layout import Index
 from .panels import stacked, top_tile
 from .tiled import Tiled
 
 LARGEST_MULTIPLIER = 8
+
+_take = functools.partial(take, axis=-1)
 
 
 class Moves(NamedTuple):
@@ -43,10 +46,6 @@ class Moves(NamedTuple):
         sunk = loop(range(len(i).bit_length()), lambda _, x: _take(x, x), sunk)
         risen = jnp.where(earlier < 0, swaps, _take(sunk, earlier))
         return cls(swaps, risen, sunk, jnp.where((swaps >= len(i)) & (last == i), swaps, -1))
-
-
-def _take(x: jax.Array, index: jax.Array) -> jax.Array:
-    return jnp.take(x, index.astype(jnp.uint32), axis=-1, mode="clip")
 
 
 def places(a: Tiled, k: Index, index: jax.Array, start: int = 0) -> jax.Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._jax.buffers import after
-from .._jax.fusion import largest, reduce_at_once
+from .._jax.fusion import reduce_at_once
 from .._kernels import Kernels, dot, scaling
 from .._kernels.spectra import SVD
 from .._layout import Matrix, Tiling, redistribute

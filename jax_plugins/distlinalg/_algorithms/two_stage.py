@@ -46,7 +46,7 @@ class TwoStages:
         values, x = self._solve(t, "eigen", q, tau, self.width)
         return self._agreed(values, a.grid), x
 
-    def triplets(self, a: Matrix, *_: object) -> SVD:
+    def triplets(self, a: Matrix, *unused: object) -> SVD:
         """For a square matrix that is `normalized`, with the `subset` counted from the largest."""
         grid, kernels, (rows, cols) = a.grid, self.kernels, grading.descending(a)
         for order in cols, rows:

@@ -21,6 +21,10 @@ def item(x: Any, index: Any, axis: int = 0) -> jax.Array:
     return lax.dynamic_index_in_dim(x, index, axis, keepdims=False, allow_negative_indices=False)
 
 
+def take(x: jax.Array, index: jax.Array, axis: int = 0) -> jax.Array:
+    return jnp.take(x, index.astype(jnp.uint32), axis, mode="clip")
+
+
 def reduce_at_once(
     axes: tuple[int, ...], *reductions: tuple[Callable[..., Any], jax.Array, float]
 ) -> tuple[jax.Array, ...]:

@@ -36,7 +36,10 @@ class SVD(NamedTuple):
     u: Any = None  # or the polar factor
     vh: Any = None
 
-    def between(self, lo: int, hi: int) -> "SVD":
+    def between(self, subset: tuple[int, int] | None) -> "SVD":
+        if subset is None:
+            return self
+        lo, hi = subset
         return SVD(self.s[..., lo:hi], self.u[..., lo:hi], self.vh[..., lo:hi, :])
 
 

@@ -121,6 +121,8 @@ class TileRange:
         return rest.when(self.count > 0)
 
     def when(self, condition: Index) -> "TileRange":
+        if isinstance(condition, int) and condition:
+            return dataclasses.replace(self, condition=1)
         return dataclasses.replace(self, condition=jnp.asarray(condition, jnp.int32))
 
 

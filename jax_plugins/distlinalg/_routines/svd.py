@@ -84,7 +84,7 @@ class SVD(Routine[Triplets]):
     def _gesvd(self, plan: Planner, **ways: Any) -> Algorithm:
         gesvd = partial(spectra.svd, job=self.job, platform=plan.machine.platform, **ways)
         plan.step("gesvd", "gesvdp" if ways.get("gesvdp") else "default", gesvd, "jaxlib")
-        return (lambda a: gesvd(a).between(*self.subset)) if self.subset else gesvd
+        return lambda a: gesvd(a).between(self.subset)
 
     def local(self, plan: Planner, a: Shape) -> Algorithm:
         gesvd = self._gesvd(plan, retry=plan.retry())
