@@ -4,6 +4,11 @@ cc_library(
     name = "common",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    # Ranks that each solve a secular equation must round alike, whatever their processors.
+    copts = [
+        "-O3",
+        "-ffp-contract=off",
+    ],
     visibility = ["//xla_ext:__subpackages__"],
     deps = [
         "@nanobind",

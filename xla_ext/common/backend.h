@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "xla_ext/common/matrix.h"
+#include "xla_ext/common/vectorized.h"
 
 namespace distlinalg {
 
@@ -19,14 +20,6 @@ struct Triangle {
   Operand matrix;
   bool lower;
   bool unit;
-};
-
-// The lanes of a kernel of Backend::Map on a CPU. A GPU's are a Warp.
-struct OneLane {
-  static constexpr int kCount = 1;
-  static int first() { return 0; }
-  static double Sum(double x) { return x; }
-  static double Product(double x) { return x; }
 };
 
 // Matrices are column-major and not empty. Pointers are to the device unless named `host`.
@@ -54,6 +47,8 @@ class Backend {
   // The same for `count` windows, each so many bytes after the last.
   virtual void AssignEach(int64_t count, Matrix source, int64_t source_step, Matrix target,
                           int64_t target_step);
+  // Says that all of this memory is about to be written, perhaps for the first time.
+  virtual void Claim(void*, size_t) {}
   virtual void Zero(void* target, size_t bytes) = 0;
   // Runs task(0) ... task(count - 1), which touch disjoint results, in any order or at once.
   virtual void ForEach(int64_t count, const std::function<void(int64_t)>& task) = 0;
@@ -73,7 +68,7 @@ class Backend {
   void Map(int64_t count, const Kernel& kernel) {
     constexpr int kWarps = 4;
     if (OnHost()) {
-      for (int64_t i = 0; i < count; ++i) kernel(i, OneLane{});
+      MapOnHost(count, kernel);
     } else if (count > 0) {
       Launch(Kernel::kName, (count + kWarps - 1) / kWarps, 32 * kWarps, kernel, count);
     }

@@ -79,6 +79,12 @@ bool IsZero(T x) {
   return Re(x) == 0 && Im(x) == 0;
 }
 
+// A few numbers that are summed together.
+template <int kSize>
+struct Terms {
+  double of[kSize];
+};
+
 // A vector whose square is below kSmallSquare is multiplied by kEnlarge before it is reflected.
 constexpr double kSmallSquare = 0x1p-800, kEnlarge = 0x1p600;
 

@@ -11,6 +11,11 @@ namespace distlinalg {
 
 constexpr double kEps = 0x1p-52;
 
+template <int kSize, typename Lanes, typename F>
+Terms<kSize> Sums(Lanes, Index begin, Index end, F f) {
+  return Lanes::template Fold<kSize>(begin, end, 0, [](double x, double y) { return x + y; }, f);
+}
+
 // Which vectors: a tridiagonal matrix's, or those of one side of an upper bidiagonal one.
 enum class Vectors { kEigen, kLeft, kRight };
 
@@ -22,6 +27,7 @@ struct Merges {
 
   Merges(Vectors kind, double* rows, const int* spans, Index n)
       : kind(kind),
+        squared(kind != Vectors::kEigen),
         poles(rows),
         z(rows + n),
         ends{rows + 2 * n, rows + 3 * n},
@@ -35,7 +41,7 @@ struct Merges {
 
   // Between two poles, to its own relative accuracy.
   double Gap(double x, double y) const {
-    return kind == Vectors::kEigen ? x - y : (x - y) * (x + y);
+    return (x - y) * (squared * (x + y) + (1 - squared));
   }
 
   // Of the eigenvectors, for poles that do not deflate.
@@ -49,6 +55,7 @@ struct Merges {
   }
 
   Vectors kind;
+  double squared;  // 0 or 1, so that loops have no branch
   double *poles, *z;
   double* ends[2];           // the first and last rows of the halves' eigenvectors
   double *weights, *scales;  // z, corrected to fit the roots; what makes unit vectors
@@ -64,31 +71,26 @@ struct SecularRoots {
   template <typename Lanes>
   void operator()(Index j, Lanes lanes) const {
     constexpr int kQuickSteps = 12, kMostSteps = 160;
-    const Index first = m.start[j] + lanes.first(), stop = m.stop[j];
+    const Index first = m.start[j], stop = m.stop[j];
     if (j >= stop) return;
     const double *poles = m.poles, *z = m.z;
-    double total = 0, middle = 0;
-    for (Index i = first; i < stop; i += lanes.kCount) total += z[i] * z[i];
-    total = lanes.Sum(total);
+    const double total = Sums<1>(lanes, first, stop, [&](Index i) { return Terms<1>{z[i] * z[i]}; }).of[0];
     const bool last = j + 1 == stop;
     const double gap = last ? 4 * total : m.Gap(poles[j + 1], poles[j]);
-    for (Index i = first; i < stop; i += lanes.kCount) {
-      middle += z[i] * z[i] / (m.Gap(poles[i], poles[j]) - gap / 2);
-    }
+    const Terms<1> middle = Sums<1>(lanes, first, stop, [&](Index i) {
+      return Terms<1>{z[i] * z[i] / (m.Gap(poles[i], poles[j]) - gap / 2)};
+    });
     // Measure t from the nearer pole, towards the root. Then g rises from -inf at t = 0.
-    const Index near = 1 + lanes.Sum(middle) >= 0 || last ? j : j + 1;
+    const Index near = 1 + middle.of[0] >= 0 || last ? j : j + 1;
     const double sign = near == j ? 1 : -1, origin = poles[near];
     double t = gap / 2, low = z[near] * z[near] / (2 + 4 * total / gap), high = t;
     for (int count = 0; count < kMostSteps; ++count) {
-      double behind = 0, ahead = 0, a = 0, b = 0;
-      auto add = [&](Index i, double& sum, double& slope) {
+      auto with_slope = [&](Index i) {
         const double ratio = z[i] / (sign * m.Gap(poles[i], origin) - t);
-        sum += z[i] * ratio, slope += ratio * ratio;
+        return Terms<2>{z[i] * ratio, ratio * ratio};
       };
-      Index i = first;
-      for (; i <= j; i += lanes.kCount) add(i, behind, a);
-      for (; i < stop; i += lanes.kCount) add(i, ahead, b);
-      behind = lanes.Sum(behind), ahead = lanes.Sum(ahead), a = lanes.Sum(a), b = lanes.Sum(b);
+      const Terms<2> before = Sums<2>(lanes, first, j + 1, with_slope), after = Sums<2>(lanes, j + 1, stop, with_slope);
+      const double behind = before.of[0], a = before.of[1], ahead = after.of[0], b = after.of[1];
       const double g = sign + behind + ahead, size = 1 + fabs(behind) + fabs(ahead);
       if (fabs(g) <= 4 * kEps * size || high - low <= 2 * kEps * low) break;
       (g < 0 ? low : high) = t;
@@ -113,12 +115,11 @@ struct SecularWeights {
   template <typename Lanes>
   void operator()(Index i, Lanes lanes) const {
     if (i >= m.stop[i]) return;
-    double product = 1;
-    for (Index j = m.start[i] + lanes.first(); j < m.stop[i]; j += lanes.kCount) {
-      const double distance = m.Gap(m.origin[j], m.poles[i]) + m.offset[j];
-      product *= distance / (j == i ? 1 : m.Gap(m.poles[j], m.poles[i]));
-    }
-    product = lanes.Product(product);
+    auto times = [](double x, double y) { return x * y; };
+    auto distance = [&](Index j) { return m.Gap(m.origin[j], m.poles[i]) + m.offset[j]; };
+    auto ratio = [&](Index j) { return Terms<1>{distance(j) / m.Gap(m.poles[j], m.poles[i])}; };
+    const double product = Lanes::template Fold<1>(m.start[i], i, 1, times, ratio).of[0] * distance(i) *
+                           Lanes::template Fold<1>(i + 1, m.stop[i], 1, times, ratio).of[0];
     if (lanes.first() == 0) m.weights[i] = copysign(sqrt(fabs(product)), m.z[i]);
   }
 
@@ -132,16 +133,15 @@ struct SecularEnds {
   template <typename Lanes>
   void operator()(Index j, Lanes lanes) const {
     if (j >= m.stop[j]) return;
-    double square = 0, wanted = 0, top = 0, bottom = 0;
-    for (Index i = m.start[j] + lanes.first(); i < m.stop[j]; i += lanes.kCount) {
-      const double x = m.Entry(i, j, m.offset[j]), y = m.Wanted(i, x, m.offset[j]);
-      square += x * x, wanted += y * y, top += x * m.ends[0][i], bottom += x * m.ends[1][i];
-    }
-    const double norm = sqrt(lanes.Sum(square));
-    wanted = lanes.Sum(wanted), top = lanes.Sum(top), bottom = lanes.Sum(bottom);
+    const double offset = m.offset[j];
+    const Terms<4> sums = Sums<4>(lanes, m.start[j], m.stop[j], [&](Index i) {
+      const double x = m.Entry(i, j, offset), y = m.poles[i] * x;
+      return Terms<4>{x * x, y * y, x * m.ends[0][i], x * m.ends[1][i]};
+    });
     if (lanes.first() != 0) return;
-    m.scales[j] = m.offset[j] / sqrt(wanted);
-    m.new_ends[0][j] = top / norm, m.new_ends[1][j] = bottom / norm;
+    const double norm = sqrt(sums.of[0]);
+    m.scales[j] = offset / (m.kind == Vectors::kLeft ? sqrt(sums.of[1] + offset * offset) : norm);
+    m.new_ends[0][j] = sums.of[2] / norm, m.new_ends[1][j] = sums.of[3] / norm;
   }
 
   Merges m;

@@ -120,6 +120,7 @@ void TileCall::Begin(bool fills) {
   Require(by_ranges_ || next_ == scalars_.size(), "too many window indices: ", scalars_.size());
   Require(!overlap_, "a window overlaps the one that is overwritten");
   const Matrix& target = buffers_.back();
+  if (fresh_) backend.Claim(target.data, target.bytes());
   if (fresh_ && !(fills && windows_.back().matrix == target)) {
     backend.Zero(target.data, target.bytes());
   }

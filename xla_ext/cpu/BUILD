@@ -3,10 +3,7 @@ load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 # Ranks that each chase the bulges must round alike, whatever their processors.
 cc_library(
     name = "chase",
-    srcs = [
-        "chase.cc",
-        "vectorized.h",
-    ],
+    srcs = ["chase.cc"],
     copts = [
         "-O3",
         "-ffp-contract=off",

@@ -1,5 +1,7 @@
 #include "xla_ext/common/backend.h"
 
+#include <sys/mman.h>
+
 #include <climits>
 #include <cmath>
 #include <type_traits>
@@ -99,6 +101,14 @@ class CpuBackend : public Backend {
   }
 
   bool OnHost() const override { return true; }
+
+  // In huge pages, if the system has them. Faults on small ones take four times as long as a copy.
+  void Claim(void* memory, size_t bytes) override {
+    constexpr size_t kHugePage = 2 << 20;
+    if (bytes < 16 * kHugePage) return;
+    std::align(kHugePage, kHugePage, memory, bytes);
+    madvise(memory, bytes - bytes % kHugePage, MADV_HUGEPAGE);
+  }
 
   void Zero(void* target, size_t bytes) override { memory_.Fill(target, 0, bytes); }
 

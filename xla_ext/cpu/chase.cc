@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "xla_ext/common/eigensolver.h"
-#include "xla_ext/cpu/vectorized.h"
+#include "xla_ext/common/vectorized.h"
 
 namespace distlinalg {
 namespace {

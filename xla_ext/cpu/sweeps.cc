@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "xla_ext/common/eigensolver.h"
-#include "xla_ext/cpu/vectorized.h"
+#include "xla_ext/common/vectorized.h"
 
 namespace distlinalg {
 namespace {

@@ -33,9 +33,19 @@ struct Warp {
     return x;
   }
 
-  static double Product(double x) {
-    for (int bit = kCount / 2; bit > 0; bit /= 2) x *= Opposite(x, bit);
-    return x;
+  // Joins the terms f(i) for i from `begin` to `end`.
+  template <int kSize, typename F, typename Join>
+  static Terms<kSize> Fold(Index begin, Index end, double unit, Join join, F f) {
+    Terms<kSize> total;
+    for (double& x : total.of) x = unit;
+    for (Index i = begin + first(); i < end; i += kCount) {
+      const Terms<kSize> terms = f(i);
+      for (int k = 0; k < kSize; ++k) total.of[k] = join(total.of[k], terms.of[k]);
+    }
+    for (double& x : total.of) {
+      for (int bit = kCount / 2; bit > 0; bit /= 2) x = join(x, Opposite(x, bit));
+    }
+    return total;
   }
 };
 

@@ -47,10 +47,11 @@ def full(shape: tuple[int, ...], value: float, dtype: Any, *earlier: Any) -> jax
     return jnp.broadcast_to(after(jnp.asarray(value, dtype), *earlier), shape)
 
 
-def in_strips(x: jax.Array, axis: int, f: Callable[[jax.Array, Any], jax.Array]) -> jax.Array:
+def in_strips(x: jax.Array, axis: int, f: Callable[[jax.Array, Any], jax.Array], *, sent: bool = False) -> jax.Array:
     """Replaces each strip of x, cut along `axis`, by f of it and its start.
 
-    An elementwise step cannot reuse the buffer of a loop or of an aliased call, but a loop can.
+    An elementwise step cannot reuse the buffer of a loop or of an aliased call, but a loop can. A
+    strip that f has `sent` through a collective is read by then, which saves a pass over it.
     """
     size = x.shape[axis]
     most = min(_MOST_STRIPS, x.size // _SMALLEST_STRIP, size)
@@ -59,7 +60,8 @@ def in_strips(x: jax.Array, axis: int, f: Callable[[jax.Array, Any], jax.Array])
     count = next((c for c in range(most, most // 2, -1) if size % c == 0), most)
 
     def step(x: jax.Array, start: Any, width: int) -> jax.Array:
-        x, strip = read_first(x, f(slice_in_dim(x, start, width, axis), start))
+        strip = f(slice_in_dim(x, start, width, axis), start)
+        x, strip = (x, strip) if sent else read_first(x, strip)
         return update_in_dim(x, strip, start, axis)
 
     width = -(-size // count)

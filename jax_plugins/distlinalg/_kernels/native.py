@@ -135,6 +135,12 @@ class NativeKernels:
     def copy(self, a: Window, b: Window) -> None:
         self.call("copy", a, b, adjoint=a.adjoint != b.adjoint)
 
+    def duplicate(self, x: jax.Array) -> jax.Array:
+        """On a CPU this is faster than XLA's own copy, which takes its new memory page by page."""
+        target = Buffer.zeros(x.shape, x.dtype)
+        self.copy(Buffer(x).whole, target.whole)
+        return target.array
+
     def hemv(self, a: Window, x: Buffer, y: Buffer) -> None:
         self.call("hemv", a, x.whole, y.whole)
 

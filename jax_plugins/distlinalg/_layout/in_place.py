@@ -9,6 +9,7 @@ matrix, or the Cholesky factor of a banded one, can be exact in one order and us
 """
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -103,7 +104,7 @@ class InPlaceRedistribution:
             )
             return redistribute(target, Matrix(strip, source, grid), most_rounds=1).local
 
-        return in_strips(x, 1 - side, move)
+        return in_strips(x, 1 - side, move, sent=True)
 
     def _reshape_grid(self, x: jax.Array, grid: Grid, source: Layout, target: Layout) -> jax.Array:
         """Between whole rows on each of f ranks, and a piece of all their rows on each."""
@@ -125,7 +126,7 @@ class InPlaceRedistribution:
             pieces = strip.reshape(-1, *full[1:]).swapaxes(0, 1)
             return grid.exchange(pieces, groups).swapaxes(0, 1).reshape(strip.shape)
 
-        x = in_strips(x.reshape(full[0], -1), 0, exchange).reshape(full)
+        x = in_strips(x.reshape(full[0], -1), 0, exchange, sent=True).reshape(full)
         return _fitted(x, given).reshape(edges) if target is self.blocks else x.reshape(height, -1)
 
 
@@ -135,9 +136,13 @@ class Tiling:
 
     block: int
     in_place: InPlaceRedistribution | None
+    copy: Callable[[jax.Array], jax.Array] = lambda x: x  # for an operand that must be left intact
 
     def enter(self, a: Matrix) -> Matrix:
-        return self.in_place.enter(a) if self.in_place else a.cyclic(min(self.block, *a.shape))
+        if not self.in_place:
+            return a.cyclic(min(self.block, *a.shape))
+        padded = self.in_place.tiles.local_shape != a.stored.shape
+        return self.in_place.enter(a if padded else a.with_local(self.copy(a.local)))
 
     def leave(self, a: Matrix) -> Matrix:
         """In blocks if that takes no second buffer, and otherwise as it is."""

@@ -41,7 +41,7 @@ def block_size(problem: Problem, grid: Grid) -> int:
         share = _TILES_ALONE
     elif traits.panels == "pair":
         share = _PANELS_PER_SHARD * (grid.rows + grid.cols)
-    elif traits.panels == "several":
+    elif traits.panels == "several" and platform != "cpu":  # CPUs wait for each panel.
         share = _WORKED_PANELS_PER_SHARD * (grid.rows + grid.cols - 1)
     wanted = max(_SMALLEST_BLOCK, min(wanted, order // share))
     if traits.panels in ("several", "whole"):

@@ -62,7 +62,9 @@ class Planner:
         self.deferred = machine.native and placement.grid.size > 1 and apart
         self.kernels: Kernels = PortableKernels()
         if machine.native:
-            self.kernels = NativeKernels(self.peers, on_gpu, deferred=self.deferred)
+            self.kernels = native = NativeKernels(self.peers, on_gpu, deferred=self.deferred)
+            if not on_gpu and self.problem.kept and placement.grid.size > 1:
+                self.tiling = dataclasses.replace(self.tiling, copy=native.duplicate)
 
     def step[F](self, name: str, method: str, function: F, provider: str = "xla") -> F:
         if Step(name, method, provider) not in self.steps:
