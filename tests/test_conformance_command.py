@@ -11,8 +11,7 @@ from support import command, python
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg import _api
-from jax_plugins.distlinalg._algorithms import lu
-from jax_plugins.distlinalg._algorithms.tiled import Tiled
+from jax_plugins.distlinalg._algorithms import householder, panels
 from jax_plugins.distlinalg._cli.main import main
 from jax_plugins.distlinalg._conformance.differential.subjects import SUBJECTS
 from jax_plugins.distlinalg._conformance.routines import ROUTINES
@@ -68,12 +67,14 @@ def plant(monkeypatch, function, right, wrong):
         pytest.param(
             matrix._exchange, "x.conj().T", "x.T", "cholesky", id="no conjugate in a move"
         ),
-        pytest.param(Tiled.factor_column, ".conj()", "", "qr", id="no conjugate in a reflector"),
+        pytest.param(householder._geqrf, ".conj()", "", "qr", id="no conjugate in a reflector"),
         pytest.param(
             LocalAxis.owns, "k // self", "(k + 1) // self", "solve", id="wrong tile owner"
         ),
         pytest.param(Axis.owner, "return index", "return ~index", "inv", id="wrong row owner"),
-        pytest.param(lu.factor, "sweep(steps", "sweep(steps - 1", "det", id="a tile is left out"),
+        pytest.param(
+            panels.right_looking, "cols.tiles))", "cols.tiles) - 1)", "det", id="a tile is left out"
+        ),
         pytest.param(masks.spread_nan, "~", "False & ", "solve_triangular", id="NaN stays put"),
         pytest.param(failures.unless_infinite, "isinf", "isnan", "cho_solve", id="Inf passes"),
     ],

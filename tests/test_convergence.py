@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import scipy.linalg
 from jax.sharding import PartitionSpec as P
-from support import Program, abstract, cpu_mesh, with_extras
+from support import Program, abstract, cpu_mesh
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg import _plan
-from jax_plugins.distlinalg._algorithms import bidiagonal, qdwh
+from jax_plugins.distlinalg._algorithms import qdwh
 from jax_plugins.distlinalg._conformance.checks import (
     assert_close,
     assert_orthonormal,
@@ -24,7 +24,6 @@ from jax_plugins.distlinalg._conformance.checks import (
 from jax_plugins.distlinalg._conformance.matrices import adjoint, hermitian, positive, random
 from jax_plugins.distlinalg._kernels import failures, spectra
 from jax_plugins.distlinalg._providers import cusolvermp, local
-from jax_plugins.distlinalg._routines import svd
 
 
 def plant(monkeypatch, owner, name, *, always=False):
@@ -133,6 +132,7 @@ def test_the_triangle_of_a_tall_matrix(monkeypatch, on_mesh):
 
 
 def test_the_leaves_of_divide_and_conquer(monkeypatch, on_mesh):
+    monkeypatch.setattr(_plan.types, "NATIVE_PLATFORMS", ())
     plant(monkeypatch, spectra, "syevd", always=True)
     a = hermitian((27, 27))
     assert_eigh(a, *on_mesh(dl.eigh, a))
@@ -144,27 +144,12 @@ def test_qdwh_perturbs_a_singular_matrix_anew(monkeypatch, on_mesh):
     assert_orthonormal(on_mesh(dl.polar, np.zeros((16, 16)))[0])
 
 
-@pytest.mark.parametrize("broken", with_extras(["qdwh", "bidiagonal"], "bidiagonal"))
-def test_singular_values_as_a_gpu_finds_them(monkeypatch, on_mesh, broken):
-    """A dense matrix goes to QDWH, and to the bidiagonal form only if that fails."""
-    monkeypatch.setattr(svd, "_QUICK_TO_BIDIAGONALIZE", ())
-    if broken == "qdwh":
-        monkeypatch.setattr(qdwh, "unitary_factor", lambda a, *_: (a, False))
-    else:
-        monkeypatch.setattr(bidiagonal, "bisect", lambda _, numbers: np.nan * numbers)
-    dense = random((20, 20))
-    a = np.stack([dense, np.triu(dense), dense * np.geomspace(1, 1e-3, 20)])
-    s = on_mesh(lambda a: jax.lax.map(dl.svdvals, a), a)
-    found = 3 if broken == "qdwh" else 1
-    assert_close(s[:found], np.linalg.svdvals(a[:found]), 1e-13)
-    assert np.isnan(s[found:]).all()
-
-
 def test_eigenvalues_that_cusolvermp_gets_wrong(monkeypatch, on_mesh):
     def wrong(routine, a, *, more, n):
         return [a, jnp.int32(0), *(jnp.ones(*result) for result in more)]
 
     monkeypatch.setattr(cusolvermp, "_call", wrong)
-    monkeypatch.setattr(_plan.Planner, "_by_cusolvermp", lambda *_: True)
+    monkeypatch.setattr(_plan.Planner, "_by_cusolvermp", lambda *_, **__: True)
     a = hermitian((32, 32))
+    assert "heevx by cusolvermp" in dl.explain(dl.eigvalsh, dl.shard(a, cpu_mesh((2, 2))))
     assert_close(on_mesh(dl.eigvalsh, a), np.linalg.eigvalsh(a), 1e-13)

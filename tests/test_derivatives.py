@@ -39,7 +39,7 @@ SQUARE += [
     lambda a: dl.lu_solve(dl.lu_factor(a), a),
 ]
 ANY_SHAPE = [dl.qr, dl.polar, dl.pinv, dl.svdvals, lambda a: dl.lu_factor(a)[0]]
-ANY_SHAPE += [lambda a: dl.qr(a, "complete")]
+ANY_SHAPE += [lambda a: dl.qr(a, "complete"), lambda a: dl.svd(a, largest=1)]
 ANY_SHAPE += [lambda a: dl.svd(a, False), lambda a: dl.lstsq(a, a)[:2]]
 
 

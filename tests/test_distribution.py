@@ -150,7 +150,9 @@ def test_batch_of_sharded_matrices_is_not_gathered(count):
     assert Program(jax.grad(loss), a).largest_array <= count * 512 * 512 // 8
 
 
-@pytest.mark.parametrize(("name", "shards"), [("lu_factor", 4), ("eigh", 7), ("svd", 10)])
+@pytest.mark.parametrize(
+    ("name", "shards"), [("lu_factor", 3.06), ("qr", 4.14), ("eigh", 4.26), ("svd", 6.26)]
+)
 @pytest.mark.slow
 def test_memory_of_the_factorizations(name, shards):
     program = Program(getattr(dl, name), abstract((4096, 4096), cpu_mesh((2, 4)), "x", "y"))
@@ -189,11 +191,16 @@ def test_tall_skinny_qr_takes_a_few_small_collectives(precision, most):
     assert 0 < len(program.collectives) <= most and "all-to-all" not in program.collectives
 
 
+def count_collectives(f, n):
+    a = abstract((n, n), cpu_mesh((2, 4)), "x", "y")
+    return int(dl.explain(f, a).split(" collectives")[0].split()[-1])
+
+
 def test_collectives_go_by_the_panel():
-    a = abstract((4096, 4096), cpu_mesh((2, 4)), "x", "y")
     with dl.options(block_size=256):
-        calls = int(dl.explain(dl.cholesky, a).split(" collectives")[0].split()[-1])
-    assert calls <= 3 * 16 + 3 * 16 + 2  # three to a panel, three moves of 16 rounds, and info
+        # Three to a panel, three moves of 16 rounds, and info
+        assert count_collectives(dl.cholesky, 4096) <= 3 * 16 + 3 * 16 + 2
+    assert count_collectives(dl.eigh, 4096) <= 4096 / 8
 
 
 def test_hessian_of_a_likelihood():

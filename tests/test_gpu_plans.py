@@ -39,7 +39,7 @@ ROUTINES = {
     "qr": (lambda a, b: dl.qr(a), (N, N), "geqrf", 4.3, 5.3),
     "tall qr": (lambda a, b: dl.qr(a), (2**22, 256), None, 3.1),
     "eigh": (lambda a, b: dl.eigh(a), (N, N), "syevd", 5.5, 7.5),
-    "svd": (lambda a, b: dl.svd(a), (N, N), "syevd", 6.6, 9.5),
+    "svd": (lambda a, b: dl.svd(a), (N, N), None, 6.6),
 }
 
 

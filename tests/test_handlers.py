@@ -11,7 +11,12 @@ import scipy.linalg
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg import _native
 from jax_plugins.distlinalg._api.arguments import DTYPES
-from jax_plugins.distlinalg._conformance.checks import assert_close, assert_factors, assert_solves
+from jax_plugins.distlinalg._conformance.checks import (
+    assert_close,
+    assert_factors,
+    assert_solves,
+    assert_svd,
+)
 from jax_plugins.distlinalg._conformance.matrices import adjoint, positive, random
 
 ONE, WHOLE = np.int64(1), [0, 4, 0, 4]
@@ -108,6 +113,32 @@ def test_panels_and_copies(dtype):
     x, indices = np.tile(v, (1, 2)), [0, 6, 0, 6, *[0, 1, 0, 12] * 2, 0, 0]
     (y,) = tile("hemv_v1", indices, h, x, 0 * x, **STRIDES)
     assert_close(y.reshape(2, 6).sum(0), h @ v, tolerance(dtype))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_two_stages(dtype):
+    """With padding, a last sweep that is short, and fewer vectors than a strip or a warp has."""
+    a = random((75, 75), dtype)
+    with dl.options(engine="xla", block_size=64):
+        (w, v), triplets = dl.eigh(a, subset_by_index=(70, 73)), dl.svd(a)
+        assert_close(dl.svdvals(a), triplets.S, tolerance(dtype))
+    assert_close((a + adjoint(a)) / 2 @ v, v * w, tolerance(dtype))
+    assert_svd(a, *jax.device_get(triplets))
+
+
+@pytest.mark.parametrize(
+    ("operands", "results", "side", "message"),
+    [
+        ([A[:3], INFO], [A[0], A, A], 0, "do not fit its order"),
+        ([A[:2], INFO], [A[0].astype(float), A, A], 0, "one real type"),
+        ([A[:2], INFO], [A[0], A[:3], A[:3]], 0, "vectors do not fit"),
+        ([A[:2], INFO - 1], [A[0], A, A], 0, "vectors do not fit"),
+        ([A[:2], INFO], [A[0], A, A], 3, "no such side"),
+    ],
+)
+def test_divide_and_conquer_validates(operands, results, side, message):
+    with pytest.raises(Exception, match=message):
+        call("divide_and_conquer_v1", operands, results, side=np.int64(side))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

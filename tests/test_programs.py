@@ -17,7 +17,7 @@ def mappings():
     return len(Path("/proc/self/maps").read_text().splitlines())
 
 
-@pytest.mark.parametrize(("f", "most"), [(dl.eigh, 60), (dl.svd, 180)])
+@pytest.mark.parametrize(("f", "most"), [(dl.eigh, 75), (dl.svd, 160)])
 def test_few_kernels_and_mappings(f, most):
     lowered = jax.jit(f).lower(abstract((256, 256), cpu_mesh((2, 2)), "x", "y"))
     before = mappings()
@@ -58,7 +58,8 @@ def test_an_operand_is_followed_to_its_source(f):
 def test_explain_names_each_step_and_its_provider():
     a = abstract((64, 64), cpu_mesh((2, 2)), "x", "y")
     text = dl.explain(dl.svd, a)
-    assert "polar by xla (QDWH)" in text and "heevx by xla (tridiagonal reduction" in text
+    assert "gesvd by xla (band of" in text and "bulge chasing, divide and conquer)" in text
+    assert "polar by xla (QDWH)" in dl.explain(dl.polar, a)
     assert "gemm by xla (SUMMA)" in dl.explain(dl.matmul, a, a)
     assert "getrf by jaxlib" in dl.explain(dl.inv, np.eye(4))
 

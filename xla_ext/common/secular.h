@@ -40,9 +40,7 @@ struct Merges {
         stop(spans + n) {}
 
   // Between two poles, to its own relative accuracy.
-  double Gap(double x, double y) const {
-    return (x - y) * (squared * (x + y) + (1 - squared));
-  }
+  double Gap(double x, double y) const { return (x - y) * (squared * (x + y) + (1 - squared)); }
 
   // Of the eigenvectors, for poles that do not deflate.
   double Entry(Index i, Index j, double scale) const {
@@ -74,7 +72,8 @@ struct SecularRoots {
     const Index first = m.start[j], stop = m.stop[j];
     if (j >= stop) return;
     const double *poles = m.poles, *z = m.z;
-    const double total = Sums<1>(lanes, first, stop, [&](Index i) { return Terms<1>{z[i] * z[i]}; }).of[0];
+    const double total =
+        Sums<1>(lanes, first, stop, [&](Index i) { return Terms<1>{z[i] * z[i]}; }).of[0];
     const bool last = j + 1 == stop;
     const double gap = last ? 4 * total : m.Gap(poles[j + 1], poles[j]);
     const Terms<1> middle = Sums<1>(lanes, first, stop, [&](Index i) {
@@ -89,7 +88,8 @@ struct SecularRoots {
         const double ratio = z[i] / (sign * m.Gap(poles[i], origin) - t);
         return Terms<2>{z[i] * ratio, ratio * ratio};
       };
-      const Terms<2> before = Sums<2>(lanes, first, j + 1, with_slope), after = Sums<2>(lanes, j + 1, stop, with_slope);
+      const Terms<2> before = Sums<2>(lanes, first, j + 1, with_slope),
+                     after = Sums<2>(lanes, j + 1, stop, with_slope);
       const double behind = before.of[0], a = before.of[1], ahead = after.of[0], b = after.of[1];
       const double g = sign + behind + ahead, size = 1 + fabs(behind) + fabs(ahead);
       if (fabs(g) <= 4 * kEps * size || high - low <= 2 * kEps * low) break;
@@ -118,7 +118,8 @@ struct SecularWeights {
     auto times = [](double x, double y) { return x * y; };
     auto distance = [&](Index j) { return m.Gap(m.origin[j], m.poles[i]) + m.offset[j]; };
     auto ratio = [&](Index j) { return Terms<1>{distance(j) / m.Gap(m.poles[j], m.poles[i])}; };
-    const double product = Lanes::template Fold<1>(m.start[i], i, 1, times, ratio).of[0] * distance(i) *
+    const double product = Lanes::template Fold<1>(m.start[i], i, 1, times, ratio).of[0] *
+                           distance(i) *
                            Lanes::template Fold<1>(i + 1, m.stop[i], 1, times, ratio).of[0];
     if (lanes.first() == 0) m.weights[i] = copysign(sqrt(fabs(product)), m.z[i]);
   }

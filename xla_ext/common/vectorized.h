@@ -35,7 +35,8 @@ struct OneLane {
     }
     for (int way = 0; begin + way < end; ++way) take(begin, way);
     Terms<kSize> total;
-    for (int k = 0; k < kSize; ++k) total.of[k] = std::accumulate(partial[k], partial[k] + kWays, unit, join);
+    for (int k = 0; k < kSize; ++k)
+      total.of[k] = std::accumulate(partial[k], partial[k] + kWays, unit, join);
     return total;
   }
 };

@@ -18,8 +18,7 @@ struct Candidate {
 
   template <int kLanes = Warp::kCount>
   void MeetWarp() {
-    for (int bit = kLanes / 2; bit > 0; bit /= 2)
-      Meet(Opposite(size, bit), Opposite(row, bit));
+    for (int bit = kLanes / 2; bit > 0; bit /= 2) Meet(Opposite(size, bit), Opposite(row, bit));
   }
 
   double size = -1;
@@ -76,8 +75,10 @@ void FactorLuPanel(const LuPanel& p, T* mine) {
       auto* numbers = reinterpret_cast<Letter<int>*>(offers + Panel::kMostBlocks);
       auto* head = reinterpret_cast<Letter<T>*>(numbers + Panel::kMostBlocks) + t;
       best.Meet(sizes[lane % kWarps], rows[lane % kWarps]), best.MeetWarp<kWarps>();
-      if (t == 0) offers[blockIdx.x].Post(best.size, round), numbers[blockIdx.x].Post(best.row, round);
-      if (t < p.cols) head[(1 + blockIdx.x) * kWidth].Post(mine[best.row - top + t * p.share], round);
+      if (t == 0)
+        offers[blockIdx.x].Post(best.size, round), numbers[blockIdx.x].Post(best.row, round);
+      if (t < p.cols)
+        head[(1 + blockIdx.x) * kWidth].Post(mine[best.row - top + t * p.share], round);
       if (t < p.cols && top == 0) head->Post(mine[c + t * p.share], round);
       __syncwarp();
       double offered[Panel::kMostBlocks / Warp::kCount];

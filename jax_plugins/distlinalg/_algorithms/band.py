@@ -51,7 +51,10 @@ class _Reduction:
         # One rank factors for all: where a column is rounding, their reflectors would differ.
         root = grid.rank() == 0
         tau = self.kernels.geqrf(p[:, rest.when(root) if grid.size > 1 else rest]).conj()
-        stored, tau = grid.broadcast((p.array, tau), root)
+        stored = p.array
+        if grid.size > 1:
+            both = grid.broadcast(jnp.concatenate([stored, tau[:, None]], axis=1), root)
+            stored, tau = both[:, :-1], both[:, -1]
         panel.write((c * width, 0), stored)
         depth = jnp.arange(length, dtype=jnp.int32) - jnp.arange(width, dtype=jnp.int32)[:, None]
         depth -= top * width

@@ -55,6 +55,10 @@ def _eigen(w: Any, v: Any) -> Any:
     return w, (v * np.arange(1, len(w) + 1)) @ v.conj().T
 
 
+def _leading(k: int, u: Any, s: Any, vh: Any) -> Any:
+    return u[:, :k], s[:k], vh[:k]
+
+
 def _singular(u: Any, s: Any, vh: Any) -> Any:
     return s, (u * np.arange(len(s))) @ vh, (u * np.arange(len(s))) @ u.conj().T
 
@@ -129,6 +133,11 @@ DIFFERENTIABLE = {
         lambda a: _eigen(*scipy.linalg.eigh(_mean(a), _metric(a), subset_by_index=(2, 5))),
         _complex(8, 8),
         True,
+    ),
+    "truncated svd": Differentiable(
+        lambda a: _singular(*dl.svd(a, largest=3)),
+        lambda a: _singular(*_leading(3, *np.linalg.svd(a))),
+        _complex(6, 8),
     ),
     **{
         f"svd {m}x{n}": Differentiable(

@@ -47,7 +47,9 @@ def full(shape: tuple[int, ...], value: float, dtype: Any, *earlier: Any) -> jax
     return jnp.broadcast_to(after(jnp.asarray(value, dtype), *earlier), shape)
 
 
-def in_strips(x: jax.Array, axis: int, f: Callable[[jax.Array, Any], jax.Array], *, sent: bool = False) -> jax.Array:
+def in_strips(
+    x: jax.Array, axis: int, f: Callable[[jax.Array, Any], jax.Array], *, sent: bool = False
+) -> jax.Array:
     """Replaces each strip of x, cut along `axis`, by f of it and its start.
 
     An elementwise step cannot reuse the buffer of a loop or of an aliased call, but a loop can. A

@@ -8,8 +8,8 @@ from .types import Placement, Problem
 _TWO_STAGE_ORDER = 4096  # from which it beats cuSOLVER's syevd
 _SHARDS = 5
 _LARGEST_TILES = {"cpu": 256, "cuda": 512}
-# Each rank has this many tiles in each direction, and a whole tile row is this part of a shard.
-_TILES_PER_RANK, _ROWS_PER_SHARD = 8, 6
+_TILES_PER_RANK = 8  # in each direction
+_ROWS_PER_SHARD = {"eigh": 4, "svd": 6}  # A whole tile row is this part of a shard.
 
 
 def two_stages_pay(problem: Problem, n: int) -> bool:
@@ -17,13 +17,13 @@ def two_stages_pay(problem: Problem, n: int) -> bool:
     return large and methods.fits(problem, _SHARDS)
 
 
-def tiles_and_band(placement: Placement, n: int) -> tuple[int, int]:
+def tiles_and_band(placement: Placement, n: int, routine: str) -> tuple[int, int]:
     """The order of the tiles, and the band's width, which divides it."""
     grid, problem = placement.grid, placement.problem
     longest, platform = max(grid.rows, grid.cols), problem.machine.platform
     most = placement.block
     if problem.options.block_size == "auto":
-        most = n // max(_TILES_PER_RANK * longest, _ROWS_PER_SHARD * grid.size)
+        most = n // max(_TILES_PER_RANK * longest, _ROWS_PER_SHARD[routine] * grid.size)
         most = min(
             max(most, min(placement.block, WIDEST_BANDS[platform])), _LARGEST_TILES[platform]
         )

@@ -71,9 +71,10 @@ class Planner:
             self.steps.append(Step(name, method, provider))
         return function
 
-    def _by_cusolvermp(self, shape: Shape) -> bool:
+    def _by_cusolvermp(self, shape: Shape, *, if_named: bool = False) -> bool:
         layout = self.placement.grid.cyclic(shape, min(self.block, *shape))
-        return self.placement.engine == "cusolvermp" and cusolvermp.takes(layout)
+        engine = self.problem.options.engine if if_named else self.placement.engine
+        return engine == "cusolvermp" and cusolvermp.takes(layout)
 
     def potrf(self, a: Shape, *, adjoint: bool = False) -> Factorize:
         """The matrix may be stored as its `adjoint`, which cuSOLVERMp would copy."""
@@ -103,14 +104,16 @@ class Planner:
 
     def getrf(self, a: Shape) -> Factorize:
         ours: Factorize = partial(lu.factor, kernels=self.kernels)
+        method = "tournament pivoting" if self.placement.grid.rows > 1 else "partial pivoting"
         return self._probed(
-            "getrf", "partial pivoting", a, ours, lambda f: partial(cusolvermp.getrf, fallback=f)
+            "getrf", method, a, ours, lambda f: partial(cusolvermp.getrf, fallback=f)
         )
 
     def geqrf(self, a: Shape) -> Factorize:
         ours: Factorize = partial(householder.factor, kernels=self.kernels)
+        method = "Householder" + ", with panels by TSQR" * (self.placement.grid.rows > 1)
         return self._probed(
-            "geqrf", "Householder", a, ours, lambda f: partial(cusolvermp.geqrf, fallback=f)
+            "geqrf", method, a, ours, lambda f: partial(cusolvermp.geqrf, fallback=f)
         )
 
     def tall_qr(self, a: Shape) -> tsqr.TallQR | None:
@@ -122,9 +125,9 @@ class Planner:
             return self.step("geqrf", "CholeskyQR first, then TSQR", by_products)
         return self.step("geqrf", "TSQR", tsqr.factor)
 
-    def two_stages(self, n: int, subset: tuple[int, int], vectors: bool) -> TwoStages:
+    def two_stages(self, routine: str, n: int, subset: tuple[int, int], vectors: bool) -> TwoStages:
         assert isinstance(self.kernels, NativeKernels)
-        shape = eigensolvers.tiles_and_band(self.placement, n)
+        shape = eigensolvers.tiles_and_band(self.placement, n, routine)
         return TwoStages(self.kernels, subset, vectors, *shape)
 
     def heevx(self, a: Shape, subset: tuple[int, int], vectors: bool) -> tuple[Heevx, int]:
@@ -136,14 +139,14 @@ class Planner:
             ), self.block
         ours: Heevx
         if self.machine.native:
-            solver = self.two_stages(a[0], subset, vectors)
+            solver = self.two_stages("eigh", a[0], subset, vectors)
             ours, block, method = solver.pairs, solver.block, solver.method
         else:
             block, method = self.reduction_block, "tridiagonal reduction, divide and conquer"
             job |= {"block": self.block, "narrow": block}
             ours = partial(eigen.in_one_stage, kernels=self.kernels, **job)
         # The library reduces in one stage, which is slower, so it runs only where it is named.
-        if self.problem.options.engine == "cusolvermp" and self._by_cusolvermp(a):
+        if self._by_cusolvermp(a, if_named=True):
             theirs = partial(cusolvermp.heevx, subset=subset, vectors=vectors, fallback=ours)
             return self.step("heevx", "probed, or else by xla", theirs, "cusolvermp"), self.block
         return self.step("heevx", method, ours), block

@@ -117,7 +117,7 @@ class SVD(Routine[Triplets]):
         # On one GPU, QDWH is faster up to the order from which two stages pay for eigh too.
         slower = plan.placement.alone and not eigensolvers.two_stages_pay(plan.problem, n)
         if plan.machine.native and not (vectors and slower):
-            solver = plan.two_stages(n, self.subset or (0, n), vectors)
+            solver = plan.two_stages("svd", n, self.subset or (0, n), vectors)
             return plan.step("gesvd", solver.method, solver.triplets), None
         square: svd.Square
         if vectors:

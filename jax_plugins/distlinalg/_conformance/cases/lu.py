@@ -92,3 +92,14 @@ def reversed_singular_and_not_finite(on: Configuration) -> None:
     assert info.tolist() == [0, 10, 1, 1] and np.isnan(x[1:]).all()
     assert sign[:2].tolist() == [1, 0] and abs(logdet[0]) < 1e-12 and logdet[1] == -np.inf
     assert np.isfinite(lu[:2]).all() and all(np.isnan(y[2:]).all() for y in (sign, logdet, lu))
+
+
+@case(composite=True, distributed=True)
+def an_elimination_that_overflows_ends(on: Configuration) -> None:
+    """Wilkinson's matrix doubles its last columns at every step. cuSOLVER's getrf may then hang."""
+    m, n = 4096 if on.on_gpu else 192, 192
+    a = np.eye(m, n, dtype="float32") - np.tri(m, n, -1, dtype="float32")
+    a[:, -40:] = 1e30
+    with dl.options(block_size=48):
+        (lu, _), info = on.run(lambda a: dl.lu_factor(a, with_info=True), a)
+    assert info > 0 and np.isnan(lu).all()

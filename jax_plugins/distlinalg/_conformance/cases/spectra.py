@@ -19,7 +19,7 @@ from ..checks import (
     norm,
 )
 from ..configuration import Configuration
-from ..matrices import adjoint, diagonal_matrix, hard_matrices, hermitian, positive, random
+from ..matrices import adjoint, diagonal_matrix, hard_matrices, hermitian, positive, random, unitary
 from ..registry import case
 
 
@@ -106,6 +106,36 @@ def svd_shapes(on: Configuration, m: int, n: int, full: bool) -> None:
     u, s, vh = on.each(lambda a: dl.svd(a, full), a)
     assert [x.shape for x in (u, s, vh)] == [x.shape for x in np.linalg.svd(a, full)]
     assert_svd(a, u, s, vh)
+
+
+@case(
+    rows=[(30, 30, 4, "complex64"), (27, 45, 20, "float64"), (120, 5, 2, "float32")], composite=True
+)
+def truncated_svd(on: Configuration, m: int, n: int, k: int, dtype: str) -> None:
+    a = hard_matrices(m, n, dtype)
+    u, s, vh = on.each(lambda a: dl.svd(a, largest=k), a)
+    assert (u.shape[1:], vh.shape[1:]) == ((m, k), (k, n))
+    assert_values(s, np.linalg.svdvals(a.astype("complex128"))[:, :k], a)
+    assert_orthonormal(u)
+    assert_orthonormal(vh)
+    residual = a.astype("complex128") @ adjoint(vh) - u * s[:, None]
+    assert_small(residual, norm(a) + np.finfo(dtype).tiny, dtype)
+
+
+@case(each=["float64", "complex64"], composite=True, distributed=True)
+def several_bands_to_a_tile(on: Configuration, dtype: str) -> None:
+    """Glued Wilkinson matrices, whose values come in tight clusters, as they are and made dense."""
+    n = 273
+    i, q = np.arange(n), unitary(n, n, dtype)
+    glue = np.diag(np.where(i[1:] % 21, 1, np.finfo(dtype).eps ** 0.5), 1)
+    glued = np.diag(abs(i % 21 - 10)) + glue + glue.T
+    a = np.stack([glued, q @ glued @ adjoint(q)])
+    a = ((a + adjoint(a)) / 2).astype(dtype)
+    with dl.options(block_size=128):
+        (w, v), triplets = on.each(lambda a: (dl.eigh(a), dl.svd(a[::-1])), a)
+    assert_orthonormal(v)
+    assert_product(a, v * w[:, None], adjoint(v))
+    assert_svd(a[:, ::-1], *triplets)
 
 
 @case(composite=True)
