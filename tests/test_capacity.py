@@ -42,7 +42,7 @@ def test_solve_with_a_donated_matrix(shape, spec, lower):
     assert program.bytes_per_device <= 1.25 * 8 * n * n / mesh.size
 
 
-@pytest.mark.parametrize(("shape", "moves"), [((2, 4), 2), ((1, 3), 1), ((8, 1), 3)])
+@pytest.mark.parametrize(("shape", "moves"), [((2, 4), 4), ((1, 3), 2), ((8, 1), 5)])
 def test_solves_and_determinants_move_the_matrix_once(shape, moves):
     """A move is a loop of exchanges for the rows, one for the columns, and one for a new grid."""
 
@@ -51,7 +51,7 @@ def test_solves_and_determinants_move_the_matrix_once(shape, moves):
 
     mesh = cpu_mesh(shape)
     program = Program(job, abstract((1536, 1536), mesh, "x", "y"), abstract((1536,), mesh))
-    assert sum(name != "all-reduce" for name in program.collectives) == 2 * moves
+    assert sum(name != "all-reduce" for name in program.collectives) == moves
 
 
 @pytest.mark.parametrize(

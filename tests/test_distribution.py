@@ -151,7 +151,7 @@ def test_batch_of_sharded_matrices_is_not_gathered(count):
 
 
 @pytest.mark.parametrize(
-    ("name", "shards"), [("lu_factor", 3.06), ("qr", 4.14), ("eigh", 4.26), ("svd", 6.26)]
+    ("name", "shards"), [("lu_factor", 3.07), ("qr", 4.14), ("eigh", 4.26), ("svd", 6.26)]
 )
 @pytest.mark.slow
 def test_memory_of_the_factorizations(name, shards):
@@ -184,7 +184,7 @@ def test_gradients_of_the_factorizations_stay_sharded(name):
     assert Program(jax.grad(lambda a: (f(a) ** 2).sum()), a).largest_array <= shards * m * n / 8
 
 
-@pytest.mark.parametrize(("precision", "most"), [("native", 6), ("auto", 14)])
+@pytest.mark.parametrize(("precision", "most"), [("native", 6), ("auto", 15)])
 def test_tall_skinny_qr_takes_a_few_small_collectives(precision, most):
     with dl.options(precision=precision):
         program = Program(dl.qr, abstract((2**20, 256), cpu_mesh((2, 4)), ("x", "y")))

@@ -19,7 +19,9 @@ from jax_plugins import distlinalg as dl
 
 ORDER, BLOCK = 524288, 2048
 # Measured on one H200, in float64: see docs/performance.md.
-UPDATE_RATE, PANEL_RATE, TILE_SECONDS = 51e12, 37e12, 1e-3
+UPDATE_RATE, PANEL_RATE, TILE_SECONDS, PIVOT_SECONDS = 51e12, 37e12, 1e-3, 5e-6
+# The same for eigh of this order: its products, and all else, which every rank repeats.
+EIGH_ORDER, EIGH_PRODUCT_SECONDS, EIGH_OTHER_SECONDS, EIGH_BLOCK = 16384, 1.0, 0.33, 512
 # Assumed: bytes per second to and from each GPU, inside a host and between hosts.
 BANDWIDTH, LATENCY = {8: 300e9, 64: 40e9}, 30e-6
 
@@ -72,58 +74,89 @@ def traffic(hlo: str, devices: int) -> Traffic:
     return of(re.findall(r"^ENTRY (%\S+)", hlo, re.MULTILINE)[0])
 
 
-def count(f: Callable[..., Any], shape: tuple[int, int], n: int, dtype: str, block: int) -> Traffic:
-    mesh = dl.make_mesh(shape, devices=jax.devices()[: math.prod(shape)])
-    a, b = (
-        jax.ShapeDtypeStruct(size, dtype, sharding=NamedSharding(mesh, spec))
-        for size, spec in (((n, n), PartitionSpec(*mesh.axis_names)), ((n,), PartitionSpec()))
-    )
-    with dl.options(engine="xla", block_size=block, precision="native"):
-        return traffic(jax.jit(f).lower(a, b).compile().as_text() or "", mesh.size)
+@dataclasses.dataclass(frozen=True)
+class Job:
+    function: Callable[..., Any]
+    # The least that a device must receive, in n^2 / sqrt(P), if it holds n^2 / P entries.
+    least: float = 0
+    seconds: Callable[[int, int, int], float] | None = None  # of arithmetic, from n, p and q
+    block: int = BLOCK
+
+    def count(self, shape: tuple[int, int], n: int, dtype: str) -> Traffic:
+        mesh = dl.make_mesh(shape, devices=jax.devices()[: math.prod(shape)])
+        a, b = (
+            jax.ShapeDtypeStruct(size, dtype, sharding=NamedSharding(mesh, spec))
+            for size, spec in (((n, n), PartitionSpec(*mesh.axis_names)), ((n,), PartitionSpec()))
+        )
+        with dl.options(engine="xla", block_size=self.block, precision="native"):
+            return traffic(jax.jit(self.function).lower(a, b).compile().as_text() or "", mesh.size)
 
 
-def project(shape: tuple[int, int], n: int, dtype: str) -> str:
-    """A positive-definite solve. One grid row at a time finishes a panel while the others wait."""
-    devices, moved = math.prod(shape), count(SOLVE, shape, n, dtype, BLOCK)
-    panels = n / BLOCK * TILE_SECONDS + BLOCK * n**2 / 2 / shape[1] / PANEL_RATE
-    compute = n**3 / 3 / devices / UPDATE_RATE + panels
-    messages = moved.sent / BANDWIDTH[devices] + moved.calls * LATENCY
-    times = compute, messages, max(compute, messages), compute + messages
-    return f"| {devices} | {n} | {dtype} | {{:.0f}} | {{:.0f}} | {{:.0f}} to {{:.0f}} |".format(
-        *times
-    )
+def cholesky_seconds(n: int, p: int, q: int) -> float:
+    """One grid row at a time finishes a panel while the others wait."""
+    panels = n / BLOCK * TILE_SECONDS + BLOCK * n**2 / 2 / q / PANEL_RATE
+    return n**3 / 3 / (p * q) / UPDATE_RATE + panels
 
 
-SOLVE = functools.partial(dl.solve, assume_a="pos")
-# With the least that a device must receive, in n^2 / sqrt(P), if it holds n^2 / P entries.
-JOBS: dict[str, tuple[Callable[..., Any], float]] = {
-    "`solve`, positive definite": (SOLVE, 1 / 3),
-    "`cho_factor`": (lambda a, b: dl.cho_factor(a)[0], 1 / 3),
-    "`solve`, general": (dl.solve, 2 / 3),
-    "`qr`": (lambda a, b: dl.qr(a), 4 / 3),
+def lu_seconds(n: int, p: int, q: int) -> float:
+    """The same for U. A tournament goes through a panel twice, and here nothing hides that."""
+    panels = 2 * n * PIVOT_SECONDS + BLOCK * n**2 / 2 * (2 / p + 1 / q) / PANEL_RATE
+    return 2 * n**3 / 3 / (p * q) / UPDATE_RATE + panels
+
+
+def eigh_seconds(n: int, p: int, q: int) -> float:
+    ratio = n / EIGH_ORDER
+    return EIGH_PRODUCT_SECONDS * ratio**3 / (p * q) + EIGH_OTHER_SECONDS * ratio**2
+
+
+POSITIVE, GENERAL, EIGH = "`solve`, positive definite", "`solve`, general", "`eigh`"
+JOBS = {
+    POSITIVE: Job(functools.partial(dl.solve, assume_a="pos"), 1 / 3, cholesky_seconds),
+    "`cho_factor`": Job(lambda a, b: dl.cho_factor(a)[0], 1 / 3),
+    GENERAL: Job(dl.solve, 2 / 3, lu_seconds),
+    "`qr`, R alone": Job(lambda a, b: dl.qr(a, "r")),
+    "`qr`": Job(lambda a, b: dl.qr(a)),
+    EIGH: Job(lambda a, b: dl.eigh(a), 0, eigh_seconds, EIGH_BLOCK),
 }
+# With orders that about fill the GPUs.
+PROJECTED = [
+    (POSITIVE, (2, 4), 327680, "float64"),
+    (POSITIVE, (8, 8), 917504, "float64"),
+    (POSITIVE, (8, 8), 1499136, "float32"),
+    (GENERAL, (2, 4), 196608, "float64"),
+    (GENERAL, (8, 8), 524288, "float64"),
+    (EIGH, (2, 4), 131072, "float64"),
+    (EIGH, (8, 8), 393216, "float64"),
+]
+
+
+def row(*cells: Any) -> None:
+    texts = (f"{x:.0f}" if isinstance(x, float) else str(x) for x in cells)
+    print(f"| {' | '.join(texts)} |", flush=True)
 
 
 def main() -> None:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 64)
     jax.config.update("jax_enable_x64", True)
-    print("| Job | Mesh | GB sent | Lower bound | Ratio | Collectives |\n" + "| --- " * 6 + "|")
-    for name, (f, factor) in JOBS.items():
-        for shape in [(2, 2), (4, 4), (8, 8)] + [(64, 1)] * (f is SOLVE):
-            moved = count(f, shape, ORDER, "float64", BLOCK)
-            least = 8 * factor * ORDER**2 / math.sqrt(math.prod(shape))
-            figures = f"{moved.sent / 1e9:.0f} | {least / 1e9:.0f} | {moved.sent / least:.1f}"
-            print(f"| {name} | {shape[0]}x{shape[1]} | {figures} | {moved.calls} |", flush=True)
-    print(
-        "\n| GPUs | n | Type | Arithmetic, s | Messages, s | Projected, s |\n" + "| --- " * 6 + "|"
-    )
-    for case in (
-        ((2, 4), 327680, "float64"),
-        ((8, 8), 917504, "float64"),
-        ((8, 8), 1499136, "float32"),
-    ):
-        print(project(*case), flush=True)
+    row("Job", "Mesh", "GB sent", "Times the lower bound", "Collectives")
+    row(*["---"] * 5)
+    for name, job in JOBS.items():
+        for p, q in [(2, 2), (4, 4), (8, 8)] + [(64, 1)] * (name == POSITIVE):
+            moved = job.count((p, q), ORDER, "float64")
+            least = 8 * job.least * ORDER**2 / math.sqrt(p * q)
+            ratio = f"{moved.sent / least:.1f}" if least else ""
+            row(name, f"{p}x{q}", moved.sent / 1e9, ratio, moved.calls)
+    print()
+    row("Job", "GPUs", "n", "Type", "Arithmetic, s", "Messages, s", "Projected, s")
+    row(*["---"] * 7)
+    for name, (p, q), n, dtype in PROJECTED:
+        job = JOBS[name]
+        assert job.seconds
+        moved, compute = job.count((p, q), n, dtype), job.seconds(n, p, q)
+        messages = moved.sent / BANDWIDTH[p * q] + moved.calls * LATENCY
+        span = f"{max(compute, messages):.0f} to {compute + messages:.0f}"
+        row(name, p * q, n, dtype, compute, messages, span)
 
 
 if __name__ == "__main__":

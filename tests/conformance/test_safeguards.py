@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from jax_plugins import distlinalg as dl
-from jax_plugins.distlinalg._algorithms import eigen, householder, lu, qdwh
+from jax_plugins.distlinalg._algorithms import householder, lu, qdwh
+from jax_plugins.distlinalg._algorithms.two_stage import TwoStages
 from jax_plugins.distlinalg._conformance.checks import assert_close
 from jax_plugins.distlinalg._conformance.matrices import positive, random
 from jax_plugins.distlinalg._providers import cusolvermp, probes
@@ -31,7 +32,11 @@ def with_one_rank_off(grid, x, amount):
 @pytest.mark.parametrize("routine", ["getrf", "geqrf", "heevx"])
 def test_probes_tell_a_right_result_from_a_wrong_one(on, monkeypatch, routine):
     """The engine's own routine is probed, so this also shows that cuSOLVERMp's needs no help."""
-    ours = {"getrf": (lu, "factor"), "geqrf": (householder, "factor"), "heevx": (eigen, "pairs")}
+    ours = {
+        "getrf": (lu, "factor"),
+        "geqrf": (householder, "factor"),
+        "heevx": (TwoStages, "pairs"),
+    }
     owner, name = (cusolvermp, routine) if on.engine == "cusolvermp" else ours[routine]
     original, amounts = getattr(owner, name), (0, 1e-6)
 
@@ -42,8 +47,11 @@ def test_probes_tell_a_right_result_from_a_wrong_one(on, monkeypatch, routine):
         )
         return (scalars, nan) if routine == "heevx" else (nan, scalars)
 
-    def probed(a, **given):
-        first, second = original(a, **given | ({"fallback": failed} if "fallback" in given else {}))
+    def probed(*arguments, **given):
+        a = arguments[-1]
+        first, second = original(
+            *arguments, **given | ({"fallback": failed} if "fallback" in given else {})
+        )
         if routine == "heevx":
             checks = [
                 probes.eigenpairs_hold(a, first, with_one_rank_off(a.grid, second, x))
@@ -62,7 +70,7 @@ def test_probes_tell_a_right_result_from_a_wrong_one(on, monkeypatch, routine):
         return first.with_local(first.local * spoiler), second
 
     monkeypatch.setattr(owner, name, probed)
-    n = 8 * max(on.mesh.axis_sizes)
+    n = 8 * on.mesh.size
     a = positive(n, "complex128") if routine == "heevx" else random((n, n), "complex128")
     f = {"getrf": dl.lu_factor, "geqrf": lambda a: dl.qr(a, "raw"), "heevx": dl.eigh}[routine]
     assert all(np.isfinite(x).all() for x in on.run(f, a))

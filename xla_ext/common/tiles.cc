@@ -152,11 +152,8 @@ void TileCopy(TileCall& call) {
 void TileHemv(TileCall& call) {
   const Window a = call.InTiles(0);
   call.Begin();
-  Hemv(call.backend, a, call.Buffer(0), call[1].matrix, call[2].matrix);
-}
-
-void Hemv(Backend& backend, const Window& a, Matrix whole, Matrix in, Matrix out) {
-  const Matrix part = a.matrix;
+  Backend& backend = call.backend;
+  const Matrix part = a.matrix, whole = call.Buffer(0), in = call[1].matrix, out = call[2].matrix;
   const int64_t block = a.rows.block;
   if (part.empty()) return;
   auto vector = [](const Matrix& m, int64_t start, int64_t size) {

@@ -27,9 +27,8 @@ void TileCopy(TileCall& call);
 
 // Adds this rank's share of a v to y, where a is part of a Hermitian block-cyclic matrix. x is one
 // row: v for all of a's columns, and then for all its rows. y is the same in the other order. A
-// tile above the diagonal may stand for its mirror too.
+// tile above the diagonal may stand for its mirror too. Only exported programs call this.
 void TileHemv(TileCall& call);
-void Hemv(Backend& backend, const Window& a, Matrix whole, Matrix x, Matrix y);
 
 // LAPACK's factorizations of the window's transpose. The second result is the pivots, which have
 // 64 bits and count from 1, or the reflectors' scalars.

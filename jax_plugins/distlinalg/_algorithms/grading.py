@@ -41,13 +41,12 @@ def row_sizes(x: jax.Array, axis: int = 0) -> tuple[jax.Array, jax.Array]:
     A reflector's first row takes on the rounding errors of the largest, so the large rows should
     lead. But with a zero in the reflector's column, a large row would spoil the small ones.
     """
-    sizes, counts = reduce_at_once(
-        (1 - axis,), (lax.max, scaling.magnitudes(x), 0), (lax.add, (x != 0).astype(jnp.int32), 0)
+    size = scaling.magnitudes(x)
+    filled = jnp.expand_dims(largest(size, axis) > 0, axis)
+    sizes, least = reduce_at_once(
+        (1 - axis,), (lax.max, size, 0), (lax.min, jnp.where(filled, size, 1), 1)
     )
-    columns = (largest(scaling.magnitudes(x), axis) > 0).sum(dtype=jnp.int32)
-    return sizes, reduce_at_once((0,), *[(lax.min, (counts == 0) | (counts == columns), True)] * 2)[
-        0
-    ]
+    return sizes, largest(jnp.where(least == 0, sizes, 0), 0) == 0
 
 
 def inverse(order: jax.Array) -> jax.Array:

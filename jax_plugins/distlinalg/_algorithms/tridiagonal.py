@@ -57,11 +57,9 @@ def _latrd(a: Tiled, panel: Buffer, work: Buffer, k: Index, c: Index) -> None:
 
     x = item(panel.array, c).conj() - update(item(vw, j, axis=1))
     v, tau, beta = reflector(x, j + 1)
-    given = Buffer(jnp.concatenate([cols.pick(v), rows.pick(v)])[None])
-    product = Buffer.zeros((1, given.array.shape[1]), a.dtype)
-    a.kernels.hemv(a[rows.onward(k), cols.onward(k)], given, product)
-    by_rows, by_cols = jnp.split(product.array[0], [rows.local_size])
-    y = a.grid.sum(rows.spread(by_rows) + cols.spread(by_cols)) - update(dot(vw, v.conj()))
+    i, m, product = rows.onward(k), cols.onward(k), Buffer.zeros((rows.local_size, 1), a.dtype)
+    a.kernels.gemm(1, a[i, m], Buffer(cols.pick(v)[:, None])[m, :], product[i, :])
+    y = a.grid.sum(rows.spread(product.array[:, 0])) - update(dot(vw, v.conj()))
     y = jnp.where(jnp.arange(len(y)) > j, y, 0)
     w = tau * y - abs(tau) ** 2 / 2 * dot(v.conj(), y).real * v
     work.write((2 * c, 0), jnp.stack([v, w]))

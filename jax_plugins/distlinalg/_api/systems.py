@@ -42,7 +42,7 @@ def solve(a: ArrayLike, b: ArrayLike, *, assume_a: str = "gen", with_info: bool 
     Args:
       a: shape (..., n, n).
       b: shape (n,) or (..., n, k). Batch dimensions broadcast.
-      assume_a: "gen" for LU with partial pivoting, or "pos" for Cholesky on a Hermitian
+      assume_a: "gen" for LU with row pivoting, or "pos" for Cholesky on a Hermitian
         positive-definite matrix, of which both triangles are given.
       with_info: return `(x, info)`, with an `info` for each matrix of `a`, as `lu_factor` or
         `cholesky` gives it.

@@ -110,12 +110,6 @@ class Kernels(Protocol):
     def copy(self, a: Window, b: Window) -> None:
         """b = a. Where both name tiles, those that both have are copied."""
 
-    def hemv(self, a: Window, x: Buffer, y: Buffer) -> None:
-        """Adds my share of A v to y, for a Hermitian A whose tiles may stand for their mirrors.
-
-        x is one row: v for my columns, and then for my rows. y is the same, in the other order.
-        """
-
     # These factor the transpose of a window that has all of its buffer's rows, and the columns from
     # some tile on. They return zeros for an empty window.
 

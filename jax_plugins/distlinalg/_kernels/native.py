@@ -141,9 +141,6 @@ class NativeKernels:
         self.copy(Buffer(x).whole, target.whole)
         return target.array
 
-    def hemv(self, a: Window, x: Buffer, y: Buffer) -> None:
-        self.call("hemv", a, x.whole, y.whole)
-
     def getrf(self, a: Window) -> jax.Array:
         # Two words for each pivot, since JAX may have no 64-bit integers.
         words = jax.ShapeDtypeStruct((len(a.buffer.array), 2), jnp.int32)

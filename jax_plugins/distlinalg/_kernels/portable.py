@@ -195,12 +195,6 @@ class PortableKernels:
 
         _update(b, _filled(a), new)
 
-    def hemv(self, a: Window, x: Buffer, y: Buffer) -> None:
-        height, width = a.buffer.array.shape
-        product = Buffer(y.array[:, :height].T)
-        self.gemm(1, a, Buffer(x.array[:, :width].T)[a.cols, :], product[a.rows, :])
-        y.array = y.array.at[:, :height].set(product.array.T)
-
     def getrf(self, a: Window) -> jax.Array:
         def factor(panel: jax.Array) -> tuple[jax.Array, jax.Array]:
             lu, pivots, _ = lax.linalg.lu(panel)

@@ -9,7 +9,6 @@ matrix, or the Cholesky factor of a banded one, can be exact in one order and us
 """
 
 import dataclasses
-from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -136,13 +135,9 @@ class Tiling:
 
     block: int
     in_place: InPlaceRedistribution | None
-    copy: Callable[[jax.Array], jax.Array] = lambda x: x  # for an operand that must be left intact
 
     def enter(self, a: Matrix) -> Matrix:
-        if not self.in_place:
-            return a.cyclic(min(self.block, *a.shape))
-        padded = self.in_place.tiles.local_shape != a.stored.shape
-        return self.in_place.enter(a if padded else a.with_local(self.copy(a.local)))
+        return self.in_place.enter(a) if self.in_place else a.cyclic(min(self.block, *a.shape))
 
     def leave(self, a: Matrix) -> Matrix:
         """In blocks if that takes no second buffer, and otherwise as it is."""

@@ -62,9 +62,15 @@ class Planner:
         self.deferred = machine.native and placement.grid.size > 1 and apart
         self.kernels: Kernels = PortableKernels()
         if machine.native:
-            self.kernels = native = NativeKernels(self.peers, on_gpu, deferred=self.deferred)
-            if not on_gpu and self.problem.kept and placement.grid.size > 1:
-                self.tiling = dataclasses.replace(self.tiling, copy=native.duplicate)
+            self.kernels = NativeKernels(self.peers, on_gpu, deferred=self.deferred)
+
+    def to_overwrite(self, a: Matrix) -> Matrix:
+        """The first operand, in tiles that a factorization may work in."""
+        way, kernels = self.placement.in_place, self.kernels
+        copied = self.problem.kept and way and way.tiles.local_shape == a.stored.shape
+        if copied and isinstance(kernels, NativeKernels) and not kernels.on_gpu:
+            a = a.with_local(kernels.duplicate(a.local))
+        return self.tiling.enter(a)
 
     def step[F](self, name: str, method: str, function: F, provider: str = "xla") -> F:
         if Step(name, method, provider) not in self.steps:

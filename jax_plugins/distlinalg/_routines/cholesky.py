@@ -68,7 +68,7 @@ class Cholesky(Routine[Factor]):
         potrf, tiling = plan.potrf(a, adjoint=self.read == "lower"), plan.tiling
 
         def run(a: Matrix) -> Factor:
-            c = tiling.mean(a, a.H) if self.read == "both" else tiling.enter(a)
+            c = tiling.mean(a, a.H) if self.read == "both" else plan.to_overwrite(a)
             u, info, _ = cholesky.checked(c.H if self.read == "lower" else c, potrf, self.strict)
             factor, in_place = tiling.leave(u.H if self.lower else u), self.read == self._triangle
             return Factor(finished(factor, self._triangle, info > 0, in_place=in_place), info)

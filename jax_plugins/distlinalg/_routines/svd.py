@@ -82,7 +82,9 @@ class SVD(Routine[Triplets]):
         return methods.FASTEST if faster else None
 
     def _gesvd(self, plan: Planner, **ways: Any) -> Algorithm:
-        gesvd = partial(spectra.svd, job=self.job, platform=plan.machine.platform, **ways)
+        gesvd: Algorithm = partial(
+            spectra.svd, job=self.job, platform=plan.machine.platform, **ways
+        )
         plan.step("gesvd", "gesvdp" if ways.get("gesvdp") else "default", gesvd, "jaxlib")
         return lambda a: gesvd(a).between(self.subset)
 
