@@ -35,11 +35,11 @@ ROUTINES = {
     "solve_triangular": (dl.solve_triangular, (N, N), None, 1.1),
     "solve pos": (lambda a, b: dl.solve(a, b, assume_a="pos"), (N, N), "potrs", 2.25, 2.25),
     "inv pos": (lambda a, b: dl.inv(a, assume_a="pos"), (N, N), "potrf", 3.3, 3.3),
-    "solve": (dl.solve, (N, N), "getrf", 3.1, 4.3),
+    "solve": (dl.solve, (N, N), "getrf", 2.3, 4.3),
     "qr": (lambda a, b: dl.qr(a), (N, N), "geqrf", 4.3, 5.3),
     "tall qr": (lambda a, b: dl.qr(a), (2**22, 256), None, 3.1),
-    "eigh": (lambda a, b: dl.eigh(a), (N, N), "syevd", 5.5, 7.5),
-    "svd": (lambda a, b: dl.svd(a), (N, N), None, 6.6),
+    "eigh": (lambda a, b: dl.eigh(a), (N, N), "syevd", 4.2, 7.5),
+    "svd": (lambda a, b: dl.svd(a), (N, N), None, 6.2),
 }
 
 
@@ -101,5 +101,5 @@ def test_kernels_are_told_their_steps_and_the_program_can_be_cached(mesh):
     with dl.options(engine="xla"):
         program = GpuProgram(dl.lu_factor, abstract((N, N), mesh, "x", "y"))
     calls = [line for line in program.text.splitlines() if '"distlinalg_window_' in line]
-    assert calls and all("steps = 64 " in line for line in calls)
+    assert calls and all("steps = 16 " in line for line in calls)
     assert serialize_executable.serialize(program.compiled)[0]

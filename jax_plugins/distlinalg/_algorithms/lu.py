@@ -13,7 +13,7 @@ from .._jax.buffers import blank
 from .._jax.fusion import item
 from .._jax.phases import phase
 from .._kernels import Buffer, Kernels, scaling, sweep
-from .._layout import Index, Matrix
+from .._layout import Index, Matrix, Tiling
 from . import Factorize, panels, pivoting
 from .tiled import Tiled
 
@@ -43,10 +43,10 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
     return a.matrix(), pivots.array.ravel()[: min(matrix.shape)]
 
 
-def checked(a: Matrix, getrf: Factorize) -> tuple[Matrix, jax.Array, jax.Array]:
-    """The factors, the pivots, and U's diagonal, which is NaN if A is not finite."""
+def checked(a: Matrix, tiling: Tiling, getrf: Factorize) -> tuple[Matrix, jax.Array, jax.Array]:
+    """The factors in tiles, the pivots, and U's diagonal, which is NaN if A is not finite."""
     clean, finite = scaling.finite(a.local, a.grid.max)
-    factors, pivots = getrf(a.with_local(clean))
+    factors, pivots = getrf(tiling.enter(a.with_local(clean)))
     return factors, pivots, jnp.where(finite, factors.diagonal(), jnp.nan)
 
 

@@ -60,7 +60,7 @@ class LU(Routine[Factors]):
         getrf = plan.getrf(a)
 
         def run(a: Matrix) -> Factors:
-            factors, pivots, diagonal = lu.checked(plan.to_overwrite(a), getrf)
+            factors, pivots, diagonal = lu.checked(a, plan.tiling, getrf)
             factors = plan.tiling.leave(factors).to(a.layout)
             masked = a.with_local(nan_where(_broken(diagonal), factors.local))
             return Factors(masked, pivots, lu_info(diagonal))

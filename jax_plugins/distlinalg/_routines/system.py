@@ -256,7 +256,7 @@ class GeneralSystem(System):
         inverts = (self.inverse or self.inverse_adjoint) and plan.trsm(a)
 
         def run(a: Matrix, b: Matrix | None = None) -> Solution:
-            factors, pivots, diagonal = lu.checked(tiling.enter(a), getrf)
+            factors, pivots, diagonal = lu.checked(a, tiling, getrf)
             order, info = lax.linalg.lu_pivots_to_permutation(pivots, a.shape[0]), lu_info(diagonal)
             sign, logdet = lu_slogdet(diagonal, pivots)
             found = Solution(sign=sign, logdet=logdet, info=info, failed=info, order=order)
