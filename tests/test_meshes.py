@@ -7,7 +7,7 @@ import pytest
 import scipy.linalg
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
-from support import cpu_mesh
+from support import Program, cpu_mesh
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg._conformance.checks import (
@@ -310,3 +310,14 @@ def test_explicit_axes_on_one_device(engine):
     host, mesh = positive(4, batch=(3,)), cpu_mesh((1, 1), explicit="xy")
     with dl.options(engine=engine):
         assert_close(dl.inv(dl.shard(host, mesh, P("x", "y"))), np.linalg.inv(host))
+
+
+@pytest.mark.parametrize(
+    ("f", "shape"), [(dl.pinv, (192, 96)), (lambda a: dl.qr(a, "raw")[0], (198, 99))]
+)
+def test_axes_that_change_places_gather_nothing(f, shape):
+    host = random(shape)
+    a = dl.shard(host, cpu_mesh((2, 3), explicit="xy"), P("x", "y"))
+    program = Program(f, a)
+    assert program.largest_array < host.size / 2
+    assert_close(program.compiled(a), f(host))

@@ -1,7 +1,8 @@
-"""Keeps XLA from a resharding on which it aborts the process.
+"""Keeps XLA from a resharding on which it aborts the process, or gathers the matrix.
 
 If neither of two axes' sizes divides the other, as on a 2x3 mesh, its partitioner cannot go between
 P(x, y) and either P(None, (x, y)) or P((y, x), None). With the axes in the other order, it can.
+It goes to P(y, x) by way of a whole copy, unless it is led through two shardings of one dimension.
 """
 
 import math
@@ -13,9 +14,14 @@ type Axes = tuple[str, ...]
 
 
 def detour(
-    x: jax.Array, spec: tuple[Axes, ...], usual: tuple[Axes, ...], mesh: AbstractMesh
+    x: jax.Array,
+    spec: tuple[Axes, ...],
+    usual: tuple[Axes, ...],
+    mesh: AbstractMesh,
+    *,
+    arriving: bool = False,
 ) -> jax.Array:
-    """x, on its way from or to `spec`, where other matrices have the `usual` rows and columns."""
+    """x, on its way from `spec` or `arriving` at it, where other matrices have the `usual` rows and columns."""
 
     def real(axes: Axes) -> Axes:
         return tuple(name for name in axes if mesh.shape[name] > 1)
@@ -27,8 +33,15 @@ def detour(
         names = tuple(name for name in mesh.axis_names if name in rows + cols)
         first, second = names[:1], names[1:]
     p, q = (math.prod(mesh.shape[name] for name in axes) for axes in (first, second))
-    if p % q == 0 or q % p == 0 or (rows, cols) not in (((), first + second), (second + first, ())):
+    if p % q == 0 or q % p == 0:
         return x
-    safe = (None, second + first) if cols else (first + second, None)
-    batch = (axes or None for axes in spec[:-2])
-    return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec(*batch, *safe)))
+    both = first + second
+    stops: dict[tuple[Axes, Axes], list[tuple[Axes | None, ...]]] = {
+        ((), both): [(None, second + first)],
+        (second + first, ()): [(both, None)],
+        (second, first): [(None, both), (both, None)],
+    }
+    batch = [axes or None for axes in spec[:-2]]
+    for stop in stops.get((rows, cols), [])[:: -1 if arriving else 1]:
+        x = jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec(*batch, *stop)))
+    return x

@@ -32,9 +32,7 @@ def run(plan: Plan, operands: Sequence[jax.Array], types: Any) -> Any:
         return [x for x, type_ in zip(found, types, strict=True) if type_ is not None]
 
     if placement.engine != "local":
-        return jax.tree.unflatten(
-            tree, _distributed(plan, compute, operands, [x.shape for x in wanted])
-        )
+        return jax.tree.unflatten(tree, _distributed(plan, compute, operands, wanted))
     if any(placement.batch_axes):
         batch = (axes or PartitionSpec.UNCONSTRAINED for axes in placement.batch_axes)
         sharding = NamedSharding(mesh, PartitionSpec(*batch, None, None))
@@ -43,20 +41,34 @@ def run(plan: Plan, operands: Sequence[jax.Array], types: Any) -> Any:
 
 
 def _distributed(
-    plan: Plan, compute: Any, operands: Sequence[jax.Array], results: Sequence[Shape]
+    plan: Plan, compute: Any, operands: Sequence[jax.Array], types: Sequence[Any]
 ) -> list[jax.Array]:
     placement, mesh = plan.placement, jax.sharding.get_abstract_mesh()
     shapes = [x.shape[-2:] for x in operands]
     free = tuple(name for name in mesh.axis_names if name not in mesh.manual_axes)
 
-    def axes(shape: Shape) -> tuple[Axes, ...]:
-        return placement.batch_axes + (placement.axes(shape) if len(shape) == 2 else ())
+    # A result whose type has the mesh's axes the other way round leaves so. XLA might gather it.
+    results = [x.shape for x in types]
+    flips = [
+        len(x.shape) == 2 and all(x.axes) and x.axes == placement.axes(x.shape[::-1])[::-1]
+        for x in types
+    ]
 
-    def spec(shape: Shape) -> PartitionSpec:
-        return PartitionSpec(*(names or None for names in axes(shape)))
+    def axes(shape: Shape, flip: bool = False) -> tuple[Axes, ...]:
+        if len(shape) != 2:
+            return placement.batch_axes
+        return placement.batch_axes + (
+            placement.axes(shape[::-1])[::-1] if flip else placement.axes(shape)
+        )
 
-    def safely(x: jax.Array, shape: Shape) -> jax.Array:
-        return detour(x, axes(shape), placement.matrix_axes, mesh)
+    def spec(shape: Shape, flip: bool = False) -> PartitionSpec:
+        return PartitionSpec(*(names or None for names in axes(shape, flip)))
+
+    def safely(x: jax.Array, shape: Shape, flip: bool = False) -> jax.Array:
+        return x if flip else detour(x, axes(shape), placement.matrix_axes, mesh)
+
+    def leave(x: Matrix, flip: bool) -> jax.Array:
+        return x.to(placement.layout(x.shape[::-1]).T if flip else placement.layout(x.shape)).local
 
     def padded(x: jax.Array) -> jax.Array:
         # XLA pads an uneven sharding in just this way, so no data moves.
@@ -68,7 +80,8 @@ def _distributed(
         layouts = map(placement.layout, shapes)
         found = compute(*map(functools.partial(Matrix, grid=placement.grid), parts, layouts))
         return [
-            x.to(placement.layout(x.shape)).local if isinstance(x, Matrix) else x for x in found
+            leave(x, flip) if isinstance(x, Matrix) else x
+            for x, flip in zip(found, flips, strict=True)
         ]
 
     def each(parts: Sequence[jax.Array]) -> list[jax.Array]:
@@ -88,9 +101,9 @@ def _distributed(
         body = jax.shard_map(
             body,
             in_specs=tuple(map(spec, shapes)),
-            out_specs=list(map(spec, results)),
+            out_specs=list(map(spec, results, flips)),
             axis_names=set(free),
             check_vma=False,
         )
-    outputs = map(safely, body(*map(safely, map(padded, operands), shapes)), results)
+    outputs = map(safely, body(*map(safely, map(padded, operands), shapes)), results, flips)
     return [y[(..., *map(slice, shape))] for y, shape in zip(outputs, results, strict=True)]

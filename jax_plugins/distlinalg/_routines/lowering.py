@@ -232,8 +232,8 @@ def lower(
     site = site_of(name, platform, ctx, values, options)
     specs = [own_axes(value) or axes_of(aval) for value, aval in zip(values, avals, strict=True)]
 
-    def safely(x: jax.Array, spec: tuple[_plan.Axes, ...]) -> jax.Array:
-        return detour(x, _within(site.machine, spec), site.specs[0], site.mesh)
+    def safely(x: jax.Array, spec: tuple[_plan.Axes, ...], arriving: bool = False) -> jax.Array:
+        return detour(x, _within(site.machine, spec), site.specs[0], site.mesh, arriving=arriving)
 
     def body(*operands: jax.Array) -> Iterator[jax.Array]:
         outputs = jax.tree.leaves(request.compute(site, *map(safely, operands, specs)))
@@ -241,7 +241,11 @@ def lower(
         for y, (aval, result) in zip(outputs, types, strict=True):
             model = None if result.like is None else operands[result.like]
             same = model is not None and model.shape == y.shape
-            y = safely(y, specs[result.like] if same else axes_of(aval))
+            spec = specs[result.like] if same else axes_of(aval)
+            if not (
+                all(result.axes) and result.axes == site.specs[0][:-3:-1]
+            ):  # else it has left so
+                y = safely(y, spec, arriving=True)
             yield _place(y, aval, model, site.typed)
 
     with (
