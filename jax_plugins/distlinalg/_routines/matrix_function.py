@@ -17,6 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from .. import _options
 from .._jax.shardings import alike, per_column
+from .._kernels.scaling import power_of_two
 from .differential import differential
 from .divided_differences import Samples, second_order
 from .eigh import Eigh
@@ -64,10 +65,16 @@ class _Function:
         x, y = (None if t[0] is None else _projected(t[0], v) for t in (one, other))
         inner = None
         if x is not None and y is not None:
+            unit = _unit(w)
             sampled, (_, curvature) = jax.jvp(
-                lambda w: self.sampled(w, *constants), (w,), (jnp.ones_like(w),)
+                lambda t: jax.jvp(
+                    lambda t: self.values(t * unit, *constants), (t,), (jnp.ones_like(t),)
+                ),
+                (w / unit,),
+                (jnp.ones_like(w),),
             )
-            inner = second_order(Samples(w, sampled[0], sampled[1], v), curvature, x, y, _times)
+            f = Samples(w / unit, sampled[0], sampled[1], v)
+            inner = second_order(f, curvature, x / unit[..., None], y / unit[..., None], _times)
         for z, (_, *dconstants) in ((x, other), (y, one)):
             if z is not None and _any(dconstants):
                 inner = add(inner, self._differences_along(point, dconstants) * z)
@@ -96,6 +103,13 @@ class _Function:
                 f = along([probe if j == i else None for j in range(len(constants))])
                 straight &= f.agrees(f.mean_slopes)
         return along(dconstants).first(straight)
+
+
+def _unit(w: jax.Array) -> jax.Array:
+    """1, unless the eigenvalues are so large or small that f's curvature could leave the range."""
+    size = jax.lax.stop_gradient(power_of_two(abs(w).max(-1, keepdims=True, initial=0)))
+    ordinary = abs(jnp.log2(size)) < jnp.finfo(w.dtype).maxexp // 4
+    return jnp.where(ordinary | ~w.any(-1, keepdims=True), 1, size)
 
 
 def _any(tangents: Tangents) -> bool:
