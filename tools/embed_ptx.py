@@ -1,6 +1,6 @@
 """Compiles a CUDA file with NVRTC and writes its PTX as a C++ string literal.
 
-    embed_ptx.py libnvrtc.so.12 kernels.cu kernels.ptx.inc
+    embed_ptx.py libnvrtc.so.12 compute_60 kernels.cu kernels.ptx.inc
 
 PTX from an early CUDA 12 compiler loads on every driver and GPU that JAX supports, and NVRTC,
 unlike nvcc, does not depend on the version of the host compiler.
@@ -10,10 +10,10 @@ import ctypes
 import sys
 from pathlib import Path
 
-OPTIONS = (b"--gpu-architecture=compute_60", b"--std=c++17", b"-default-device", b"-I.")
+OPTIONS = (b"--std=c++17", b"-default-device", b"-I.")
 
 
-def compile_to_ptx(library: Path, source: Path) -> str:
+def compile_to_ptx(library: Path, architecture: str, source: Path) -> str:
     nvrtc = ctypes.CDLL(str(library.resolve()))
     program = ctypes.c_void_p()
 
@@ -26,12 +26,13 @@ def compile_to_ptx(library: Path, source: Path) -> str:
 
     name = source.name.encode()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), name, 0, None, None)
-    options = (ctypes.c_char_p * len(OPTIONS))(*OPTIONS)
-    if nvrtc.nvrtcCompileProgram(program, len(OPTIONS), options):
+    options = f"--gpu-architecture={architecture}".encode(), *OPTIONS
+    if nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)):
         sys.exit(fetch("ProgramLog"))
     return fetch("PTX")
 
 
 if __name__ == "__main__":
-    library, source, output = map(Path, sys.argv[1:])
-    output.write_text(f'R"ptx({compile_to_ptx(library, source)})ptx"\n')
+    library, architecture, source, output = sys.argv[1:]
+    ptx = compile_to_ptx(Path(library), architecture, Path(source))
+    Path(output).write_text(f'R"ptx({ptx})ptx"\n')

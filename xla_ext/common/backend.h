@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "xla_ext/common/matrix.h"
+#include "xla_ext/common/trapezoid.h"
 #include "xla_ext/common/vectorized.h"
 
 namespace distlinalg {
@@ -76,6 +77,10 @@ class Backend {
 
   // c = alpha a b + beta c
   virtual void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) = 0;
+  // The same on a part of c, if the device has a faster way than its BLAS's that is as accurate.
+  // Gemm tries it too. Neither does so unless `fused` is set.
+  virtual bool FusedGemm(double, Operand, Operand, double, Matrix, Trapezoid) { return false; }
+  bool fused = false;
   // Does Gemm for the block c of the result that begins at this row and column.
   using Product = std::function<void(int64_t row, int64_t col, Matrix c)>;
   // With 1 or 3 `terms`, single-precision factors may be rounded to 11 or 22 bits.

@@ -27,6 +27,7 @@ TileCall::TileCall(Backend& backend, const ffi::Context& context, Replay* replay
                    ffi::RemainingArgs args, ffi::RemainingRets rets, ffi::Dictionary attributes)
     : backend(backend), by_ranges_(replay != nullptr), rets_(rets), attributes_(attributes) {
   Require(args.size() >= buffers + !by_ranges_, "too few operands: ", args.size());
+  backend.fused = Has("fused") && Get<bool>("fused");
   auto buffer = [&](size_t i) { return Unwrap(args.get<ffi::AnyBuffer>(i + !by_ranges_)); };
   auto result = Unwrap(rets.get<ffi::AnyBuffer>(0));
   const Matrix target = Single(*result);

@@ -87,6 +87,12 @@ void TileHerk(TileCall& call) {
   const bool lower = Lower(call);
   call.Begin();
   if (p.empty()) return;
+  auto line = [](const Extent& x) {
+    return Trapezoid::Line{static_cast<int>(x.block), static_cast<int>(x.first),
+                           static_cast<int>(x.stride)};
+  };
+  const Trapezoid part{lower ? -1 : 1, line(c.cols), line(c.rows)};
+  if (terms == 0 && call.backend.FusedGemm(alpha, p.left, p.right, 1, p.c, part)) return;
   const auto multiply = call.backend.Multiplier(terms, alpha, p.left, p.right, 1);
   // Tile by tile even where one Herk could do it all: cuBLAS's is a quarter slower than its Gemm.
   call.backend.ForEach(p.c.cols / block, [&](int64_t tile) {

@@ -1,25 +1,35 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary")
 
-genrule(
-    name = "kernels_ptx",
-    srcs = glob(["*.cuh"]) + [
-        "kernels.cu",
-        "panel.h",
-        "//xla_ext/common:device_headers",
-        "//tools:embed_ptx.py",
-        "@nvrtc//:library",
-    ],
-    outs = ["kernels.ptx.inc"],
-    cmd = "'$(python)' $(location //tools:embed_ptx.py) $(location @nvrtc//:library) " +
-          "$(location kernels.cu) $@",
-)
+[
+    genrule(
+        name = name + "_ptx",
+        srcs = glob(["*.cuh"]) + [
+            name + ".cu",
+            "fused.h",
+            "panel.h",
+            "//xla_ext/common:device_headers",
+            "//tools:embed_ptx.py",
+            "@nvrtc//:library",
+        ],
+        outs = [name + ".ptx.inc"],
+        cmd = "'$(python)' $(location //tools:embed_ptx.py) $(location @nvrtc//:library) " +
+              "%s $(location %s.cu) $@" % (architecture, name),
+    )
+    for name, architecture in [
+        ("kernels", "compute_60"),
+        ("fused", "compute_90a"),
+    ]
+]
 
 cc_binary(
     name = "_cuda.abi3.so",
     srcs = glob([
         "*.cc",
         "*.h",
-    ]) + ["kernels.ptx.inc"],
+    ]) + [
+        "fused.ptx.inc",
+        "kernels.ptx.inc",
+    ],
     linkopts = ["-Wl,--gc-sections"],
     linkshared = True,
     visibility = ["//:__pkg__"],

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "xla_ext/cuda/factor_panel.h"
+#include "xla_ext/cuda/fused_product.h"
 #include "xla_ext/cuda/handles.h"
 #include "xla_ext/cuda/pool.h"
 #include "xla_ext/cuda/split_product.h"
@@ -91,7 +92,16 @@ class CudaBackend : public Backend {
     if (trouble) std::rethrow_exception(trouble);
   }
 
+  bool FusedGemm(double alpha, Operand a, Operand b, double beta, Matrix c,
+                 Trapezoid part) override {
+    // The side lanes of ForEach would share one workspace.
+    if (!fused || blas_ != handles_->main.blas) return false;
+    return FusedProduct(
+        stream_, [&](size_t bytes) { return Workspace(bytes); }, alpha, a, b, beta, c, part);
+  }
+
   void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) override {
+    if (FusedGemm(alpha, a, b, beta, c, {})) return;
     DISTLINALG_CALL(Cublas, gemm[c.type], blas_, Op(a), Op(b), c.rows, c.cols, a.cols(),
                     Scalar(c.type, alpha).get(), a.stored.data, a.stored.ld, b.stored.data,
                     b.stored.ld, Scalar(c.type, beta).get(), c.data, c.ld);
@@ -155,7 +165,7 @@ class CudaBackend : public Backend {
   }
 
   void Getrf(Matrix a, int64_t* pivots) override {
-    if (!getenv("THEIRS") && PanelLu(*this, stream_, a, pivots)) return;
+    if (PanelLu(*this, stream_, a, pivots)) return;
     const cudaDataType type = DataType(a.type);
     auto measure = [](auto solver, auto params, auto m, auto n, auto type, auto data, auto ld,
                       int64_t*, auto... rest) {

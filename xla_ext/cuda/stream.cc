@@ -7,23 +7,47 @@
 namespace distlinalg {
 namespace {
 
-constexpr char kPtx[] =
+template <Kernels kernels>
+constexpr const char* kPtx =
 #include "xla_ext/cuda/kernels.ptx.inc"
+    ;
+template <>
+constexpr const char* kPtx<Kernels::kHopper> =
+#include "xla_ext/cuda/fused.ptx.inc"
     ;
 
 // A CUlibrary serves every GPU of the process.
-struct Kernels {
-  Kernels() {
-    DISTLINALG_CALL(Driver, cuLibraryLoadData, &library, kPtx, nullptr, nullptr, 0, nullptr,
-                    nullptr, 0);
+template <Kernels kernels>
+struct Library {
+  Library() {
+    DISTLINALG_CALL(Driver, cuLibraryLoadData, &library, kPtx<kernels>, nullptr, nullptr, 0,
+                    nullptr, nullptr, 0);
   }
   CUlibrary library;
 };
 
-CUkernel Kernel(const char* name) {
+// Loaded on the current GPU, and allowed so many bytes of dynamic shared memory.
+CUfunction Function(Kernels kernels, const char* name, int bytes = 0) {
+  const CUlibrary library = kernels == Kernels::kHopper
+                                ? Loaded<Library<Kernels::kHopper>>().library
+                                : Loaded<Library<Kernels::kPortable>>().library;
   CUkernel kernel;
-  DISTLINALG_CALL(Driver, cuLibraryGetKernel, &kernel, Loaded<Kernels>().library, name);
-  return kernel;
+  CUfunction function;
+  DISTLINALG_CALL(Driver, cuLibraryGetKernel, &kernel, library, name);
+  DISTLINALG_CALL(Driver, cuKernelGetFunction, &function, kernel);
+  if (bytes > 0)
+    DISTLINALG_CALL(Driver, cuFuncSetAttribute, function,
+                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
+  return function;
+}
+
+template <Kernels kernels>
+void LoadAll() {
+  const std::string_view text = kPtx<kernels>, entry = ".entry ";  // PTX has ".entry Name("
+  for (size_t at = text.find(entry); at != text.npos; at = text.find(entry, at)) {
+    at += entry.size();
+    Function(kernels, std::string(text.substr(at, text.find('(', at) - at)).c_str());
+  }
 }
 
 CUdeviceptr OnDevice(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
@@ -61,14 +85,11 @@ void Stream::CopyFromHost(void* target, const void* host, size_t bytes) {
 void Stream::Wait() { DISTLINALG_CALL(Driver, cuStreamSynchronize, stream_); }
 
 void Stream::LoadKernels() {
-  const std::string_view text = kPtx, entry = ".entry ";  // PTX has ".entry Name("
-  for (size_t at = text.find(entry); at != text.npos; at = text.find(entry, at)) {
-    at += entry.size();
-    const std::string name(text.substr(at, text.find('(', at) - at));
-    CUfunction loaded;
-    DISTLINALG_CALL(Driver, cuKernelGetFunction, &loaded, Kernel(name.c_str()));
-  }
+  LoadAll<Kernels::kPortable>();
+  if (OnHopper()) LoadAll<Kernels::kHopper>();
 }
+
+bool Stream::OnHopper() { return Attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) == 9; }
 
 int Stream::Attribute(CUdevice_attribute attribute) {
   CUdevice device;
@@ -80,17 +101,15 @@ int Stream::Attribute(CUdevice_attribute attribute) {
 
 void Stream::LaunchTogether(const std::string& name, int64_t blocks, int threads, int bytes,
                             void* arg) {
-  CUfunction function;
-  DISTLINALG_CALL(Driver, cuKernelGetFunction, &function, Kernel(name.c_str()));
-  DISTLINALG_CALL(Driver, cuFuncSetAttribute, function,
-                  CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
-  DISTLINALG_CALL(Driver, cuLaunchCooperativeKernel, function, blocks, 1, 1, threads, 1, 1, bytes,
-                  stream_, &arg);
+  DISTLINALG_CALL(Driver, cuLaunchCooperativeKernel,
+                  Function(Kernels::kPortable, name.c_str(), bytes), blocks, 1, 1, threads, 1, 1,
+                  bytes, stream_, &arg);
 }
 
-void Stream::LaunchPacked(const char* name, int64_t blocks, int threads, void** args) {
-  DISTLINALG_CALL(Driver, cuLaunchKernel, reinterpret_cast<CUfunction>(Kernel(name)), blocks, 1, 1,
-                  threads, 1, 1, 0, stream_, args, nullptr);
+void Stream::LaunchPacked(const char* name, int64_t blocks, int threads, void** args,
+                          Kernels kernels, int bytes) {
+  DISTLINALG_CALL(Driver, cuLaunchKernel, Function(kernels, name, bytes), blocks, 1, 1, threads, 1,
+                  1, bytes, stream_, args, nullptr);
 }
 
 }  // namespace distlinalg

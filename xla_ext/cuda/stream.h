@@ -1,4 +1,4 @@
-// A handler's access to the GPU: XLA's stream, XLA's allocator, and the kernels of kernels.cu.
+// A handler's access to the GPU: XLA's stream, XLA's allocator, and our own kernels.
 
 #ifndef XLA_EXT_CUDA_STREAM_H_
 #define XLA_EXT_CUDA_STREAM_H_
@@ -15,6 +15,8 @@ inline constexpr size_t kAlignment = 256;
 inline std::string Typed(const char* kernel, Type type) {
   return kernel + std::string(kUpperCase[type]);
 }
+
+enum class Kernels { kPortable, kHopper };  // of kernels.cu, and of fused.cu
 
 class Stream {
  public:
@@ -41,7 +43,8 @@ class Stream {
     LaunchPacked(kernel, (threads + kThreadsPerBlock - 1) / kThreadsPerBlock, kThreadsPerBlock,
                  pointers);
   }
-  void LaunchPacked(const char* kernel, int64_t blocks, int threads, void** args);
+  void LaunchPacked(const char* kernel, int64_t blocks, int threads, void** args,
+                    Kernels kernels = Kernels::kPortable, int bytes = 0);
 
   // The same for blocks that wait for each other, and so must all run at once. There may be one to
   // each multiprocessor, with so many `bytes` of dynamic shared memory. The kernel has one
@@ -50,6 +53,7 @@ class Stream {
 
   // Of the current GPU.
   static int Attribute(CUdevice_attribute attribute);
+  static bool OnHopper();
 
  private:
   static constexpr int kThreadsPerBlock = 128;

@@ -7,12 +7,13 @@ smallest of the three, and so may travel whole.
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
 from .._jax.buffers import blank, full
 from .._jax.phases import phase
-from .._kernels import Kernels, dot, sweep
+from .._kernels import Buffer, Kernels, dot, sweep
 from .._layout import Axis, Index, Layout, LocalAxis, Matrix
 from .tiled import Tiled
 
@@ -48,6 +49,15 @@ def gram(x: Matrix, kernels: Kernels) -> Matrix:
 
     sweep(x.layout.cols.tiles, step, c)
     return c.matrix()
+
+
+def whole(a: jax.Array, b: jax.Array, adjoints: tuple[bool, bool], kernels: Kernels) -> jax.Array:
+    """op(a) op(b) on one device, for a batch of one."""
+    batch, windows = a.shape[:-2], (Buffer(x.reshape(x.shape[-2:])).whole for x in (a, b))
+    left, right = (x.H if flip else x for x, flip in zip(windows, adjoints, strict=True))
+    c = Buffer.zeros((a.shape[adjoints[0] - 2], b.shape[-1 - adjoints[1]]), a.dtype)
+    kernels.gemm(1, left, right, c.whole, beta=0)
+    return c.array.reshape(batch + c.array.shape)
 
 
 def _rows_of(a: Matrix, axis: LocalAxis) -> Matrix:

@@ -45,6 +45,7 @@ class NativeKernels:
     on_gpu: bool
     # With a traced 1 or 3, a GPU rounds the single-precision factors of a product to 11 or 22 bits.
     terms: Index = 0
+    fused: bool = False  # whether tensor cores may take large single-precision products
     deferred: bool = False  # whether failures are kept for a vote, which must follow
 
     @property
@@ -88,6 +89,7 @@ class NativeKernels:
             ranges=ranges,
             steps=np.int64(steps),
             peers=np.int64(self.peers),
+            fused=self.fused,
             **attributes,
         )
         return rest

@@ -13,6 +13,7 @@ LARGE_ORDER = 4096  # from which a copy, or a slower inverse, matters
 TILED_ORDER = 24576  # from which Cholesky in tiles beats cuSOLVER's
 # From this order on, a low-precision factor and refinement beat Cholesky; from 1.5 times it, LU.
 REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
+_FUSED_ORDER = 2048  # from which a product of split factors beats a native one
 _COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
 _REFINEMENT_SHARDS = 2.5  # the matrix, one buffer for either method's factors, and panels
 CHOLESKY_QR_ENTRIES = 1 << 21  # from which CholeskyQR pays
@@ -34,6 +35,14 @@ def _allowed(problem: Problem, *, needs_more_memory: bool) -> bool:
     """`auto` takes no more memory than `native`, since no plan knows what else will be held."""
     precision = problem.options.precision
     return precision == "fast" or (precision == "auto" and not needs_more_memory)
+
+
+def fused_product_pays(problem: Problem) -> bool:
+    """For one product on one GPU. Its workspace is up to one and a half times its factors."""
+    single = np.finfo(problem.dtype).bits == 32 and problem.machine.platform == "cuda"
+    one = all(n == 1 for n in (*problem.batch, *problem.machine.axes.values()))
+    large = min(map(min, problem.matrices)) >= _FUSED_ORDER
+    return single and one and large and _allowed(problem, needs_more_memory=False)
 
 
 def tiled_cholesky_pays(problem: Problem) -> bool:

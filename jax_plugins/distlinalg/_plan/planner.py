@@ -62,7 +62,8 @@ class Planner:
         self.deferred = machine.native and placement.grid.size > 1 and apart
         self.kernels: Kernels = PortableKernels()
         if machine.native:
-            self.kernels = NativeKernels(self.peers, on_gpu, deferred=self.deferred)
+            fused = on_gpu and self.problem.options.precision != "native"
+            self.kernels = NativeKernels(self.peers, on_gpu, fused=fused, deferred=self.deferred)
 
     def to_overwrite(self, a: Matrix) -> Matrix:
         """The first operand, in tiles that a factorization may work in."""

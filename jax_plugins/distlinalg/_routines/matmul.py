@@ -12,7 +12,7 @@ from .._algorithms import product
 from .._jax.shardings import matrix_axes
 from .._kernels import dot
 from .._layout import Matrix
-from .._plan import Algorithm, Axes, Planner, Shape
+from .._plan import Algorithm, Axes, Planner, Shape, methods
 from .._providers import local
 from .folding import fold, shared_dimensions, unfold
 from .lowering import Site
@@ -62,6 +62,9 @@ class Matmul(Routine[Value]):
         return [flip(x) if adjoint else x for x, adjoint in zip(pair, self.adjoints, strict=True)]
 
     def local(self, plan: Planner, *_: Shape) -> Algorithm:
+        if methods.fused_product_pays(plan.problem):
+            whole = partial(product.whole, adjoints=self.adjoints, kernels=plan.kernels)
+            return plan.step("gemm", "on tensor cores, if they are Hopper's", whole, "native")
         return plan.step(
             "gemm", "dot", lambda *xs: dot(*self._flipped(local.adjoint, *xs)), "jaxlib"
         )
