@@ -3,6 +3,8 @@
 This takes JAX's CUDA plugin, which `tools/run gpu-plans` installs. Nothing is run.
 """
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -35,7 +37,7 @@ ROUTINES = {
     "solve_triangular": (dl.solve_triangular, (N, N), None, 1.1),
     "solve pos": (lambda a, b: dl.solve(a, b, assume_a="pos"), (N, N), "potrs", 2.25, 2.25),
     "inv pos": (lambda a, b: dl.inv(a, assume_a="pos"), (N, N), "potrf", 3.3, 3.3),
-    "solve": (dl.solve, (N, N), "getrf", 2.3, 4.3),
+    "solve": (dl.solve, (N, N), None, 2.3),
     "qr": (lambda a, b: dl.qr(a), (N, N), "geqrf", 4.3, 5.3),
     "tall qr": (lambda a, b: dl.qr(a), (2**22, 256), None, 3.1),
     "eigh": (lambda a, b: dl.eigh(a), (N, N), "syevd", 4.2, 7.5),
@@ -87,6 +89,15 @@ def test_a_sharded_batch_has_no_collective(mesh):
 
     program = GpuProgram(job, abstract((16, 64, 64), mesh, ("x", "y")))
     assert program.collectives == [] and "[16,64,64]" not in program.text
+
+
+@pytest.mark.parametrize(("engine", "devices"), [("auto", 1), ("cusolvermp", 8)])
+def test_no_large_lu_goes_to_a_library_that_can_hang(monkeypatch, mesh, engine, devices):
+    monkeypatch.setattr(jax, "local_device_count", lambda: 1)
+    a = abstract((4096, 4096), Mesh(mesh.devices.ravel()[:devices], ("x",)), "x")
+    with dl.options(engine=engine):
+        text = jax.jit(lambda a: (dl.lu_factor(a), dl.inv(a))).lower(a).as_text()
+    assert set(re.findall(r"@(\w*getrf)", text)) == {"distlinalg_window_getrf"}
 
 
 def test_the_local_engine_in_a_loop(mesh):

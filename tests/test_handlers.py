@@ -120,10 +120,10 @@ def test_two_stages(dtype):
     """With padding, a last sweep that is short, and fewer vectors than a strip or a warp has."""
     a = random((75, 75), dtype)
     with dl.options(engine="xla", block_size=64):
-        (w, v), triplets = dl.eigh(a, subset_by_index=(70, 73)), dl.svd(a)
+        (w, v), triplets = jax.device_get((dl.eigh(a, subset_by_index=(70, 73)), dl.svd(a)))
         assert_close(dl.svdvals(a), triplets.S, tolerance(dtype))
     assert_close((a + adjoint(a)) / 2 @ v, v * w, tolerance(dtype))
-    assert_svd(a, *jax.device_get(triplets))
+    assert_svd(a, *triplets)
 
 
 @pytest.mark.parametrize(

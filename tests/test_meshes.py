@@ -13,6 +13,7 @@ from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg._conformance.checks import (
     assert_close,
     assert_factors,
+    assert_lu,
     assert_orthonormal,
     assert_product,
     assert_solves,
@@ -114,7 +115,7 @@ def test_factorizations_on_odd_meshes(shape, m, n, block):
 
     with dl.options(block_size=block), jax.set_mesh(cpu_mesh(shape)):
         lu, (q, r), polar, (w, v) = jax.device_get(jax.jit(everything)(host, gram))
-    assert_close(lu, scipy.linalg.lu_factor(host))
+    assert_lu(host, *lu)
     assert_close(polar, scipy.linalg.polar(host))
     assert_product(host, q, r)
     assert_product(gram, v, np.diag(w), adjoint(v))

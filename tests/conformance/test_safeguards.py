@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jax_plugins import distlinalg as dl
-from jax_plugins.distlinalg._algorithms import householder, lu, qdwh
+from jax_plugins.distlinalg._algorithms import householder, qdwh
 from jax_plugins.distlinalg._algorithms.two_stage import TwoStages
 from jax_plugins.distlinalg._conformance.checks import assert_close
 from jax_plugins.distlinalg._conformance.matrices import positive, random
@@ -29,22 +29,16 @@ def with_one_rank_off(grid, x, amount):
     return x.with_local(array) if hasattr(x, "with_local") else array
 
 
-@pytest.mark.parametrize("routine", ["getrf", "geqrf", "heevx"])
+@pytest.mark.parametrize("routine", ["geqrf", "heevx"])
 def test_probes_tell_a_right_result_from_a_wrong_one(on, monkeypatch, routine):
     """The engine's own routine is probed, so this also shows that cuSOLVERMp's needs no help."""
-    ours = {
-        "getrf": (lu, "factor"),
-        "geqrf": (householder, "factor"),
-        "heevx": (TwoStages, "pairs"),
-    }
+    ours = {"geqrf": (householder, "factor"), "heevx": (TwoStages, "pairs")}
     owner, name = (cusolvermp, routine) if on.engine == "cusolvermp" else ours[routine]
     original, amounts = getattr(owner, name), (0, 1e-6)
 
     def failed(a):
         n, nan = a.shape[0], a.with_local(np.nan * a.local)
-        scalars = np.zeros(
-            n, {"getrf": "int32", "geqrf": "complex128", "heevx": "float64"}[routine]
-        )
+        scalars = np.zeros(n, {"geqrf": "complex128", "heevx": "float64"}[routine])
         return (scalars, nan) if routine == "heevx" else (nan, scalars)
 
     def probed(*arguments, **given):
@@ -61,8 +55,9 @@ def test_probes_tell_a_right_result_from_a_wrong_one(on, monkeypatch, routine):
                 probes.eigenvalues_hold(a, with_one_rank_off(a.grid, first, x)) for x in amounts
             ]
         else:
-            holds = probes.lu_holds if routine == "getrf" else probes.qr_holds
-            checks = [holds(a, with_one_rank_off(a.grid, first, x), second) for x in amounts]
+            checks = [
+                probes.qr_holds(a, with_one_rank_off(a.grid, first, x), second) for x in amounts
+            ]
         as_expected = (jax.numpy.stack(checks) == np.resize([True, False], len(checks))).all()
         spoiler = jax.numpy.where(as_expected, 1, np.nan)
         if routine == "heevx":
@@ -70,7 +65,7 @@ def test_probes_tell_a_right_result_from_a_wrong_one(on, monkeypatch, routine):
         return first.with_local(first.local * spoiler), second
 
     monkeypatch.setattr(owner, name, probed)
-    n = 8 * on.mesh.size
+    n = 8 * max(on.mesh.axis_sizes)
     a = positive(n, "complex128") if routine == "heevx" else random((n, n), "complex128")
-    f = {"getrf": dl.lu_factor, "geqrf": lambda a: dl.qr(a, "raw"), "heevx": dl.eigh}[routine]
+    f = {"geqrf": lambda a: dl.qr(a, "raw"), "heevx": dl.eigh}[routine]
     assert all(np.isfinite(x).all() for x in on.run(f, a))

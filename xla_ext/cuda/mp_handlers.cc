@@ -178,7 +178,7 @@ nb::dict MpTargets() {
   };
   add("distlinalg_mp_potrf_v1", potrf);
   add("distlinalg_mp_potrs_v1", potrs);
-  add("distlinalg_mp_getrf_v1", getrf);
+  add("distlinalg_mp_getrf_v1", getrf);  // for exported programs
   add("distlinalg_mp_geqrf_v1", geqrf);
   add("distlinalg_mp_syevd_v1", syevd);
   return targets;

@@ -56,7 +56,7 @@ def assert_orthonormal(q: np.ndarray) -> None:
 
 
 def assert_lu(a: np.ndarray, lu: np.ndarray, pivots: np.ndarray, growth: float = 10) -> None:
-    """`growth` bounds L. cuSOLVERMp's pivots are not always the largest."""
+    """`growth` bounds L. A tournament's pivots are not always the largest."""
     (m, n), k = a.shape, min(a.shape)
     assert lu.dtype == a.dtype and pivots.dtype == np.int32 and pivots.shape == (k,)
     permuted = a.copy()

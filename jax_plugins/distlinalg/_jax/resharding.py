@@ -21,7 +21,7 @@ def detour(
     *,
     arriving: bool = False,
 ) -> jax.Array:
-    """x, on its way from `spec` or `arriving` at it, where other matrices have the `usual` rows and columns."""
+    """x, on its way from `spec` or `arriving` at it. Other matrices have the `usual` axes."""
 
     def real(axes: Axes) -> Axes:
         return tuple(name for name in axes if mesh.shape[name] > 1)

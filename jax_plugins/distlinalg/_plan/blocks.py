@@ -20,10 +20,10 @@ _WORKED_PANELS_PER_SHARD = 8  # for LU and QR
 _INTERCHANGE_COST = 5
 
 
-def grid_shape(problem: Problem, parts: tuple[int, int], engine: str) -> tuple[int, int]:
+def grid_shape(problem: Problem, parts: tuple[int, int]) -> tuple[int, int]:
     """The one with the least traffic, for a matrix that comes in these parts."""
     size, (m, n) = math.prod(parts), problem.largest
-    if not (problem.traits.interchanges and engine == "xla"):
+    if not problem.traits.interchanges:
         # Each rank receives about n^2 (1/p + 1/q) entries in a factorization.
         return min(parts, near_square(size), key=sum)
     # These heights can be reached in place.

@@ -122,7 +122,7 @@ def _preferred(problem: Problem, options: Options) -> Placement:
         rows, cols = (axes[:1], axes[1:]) if first in axes else ((), axes)
     parts = machine.size(rows), machine.size(cols)
     engine, reason = _distributed_engine(machine, options, math.prod(parts))
-    grid = Grid(rows + cols, *grid_shape(problem, parts, engine))
+    grid = Grid(rows + cols, *grid_shape(problem, parts))
     if gain:
         engine, reason = "xla", gain
     block = options.block_size

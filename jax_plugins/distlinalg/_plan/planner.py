@@ -102,26 +102,17 @@ class Planner:
         trsm = partial(self.trsm(b), lower=False, unit=False)
         return lambda u, b: trsm(u, trsm(u, b, adjoint=True), adjoint=False)
 
-    def _probed[F](
-        self, name: str, method: str, shape: Shape, ours: F, theirs: Callable[[F], F]
-    ) -> F:
-        if self._by_cusolvermp(shape):
-            return self.step(name, "probed, or else by xla", theirs(ours), "cusolvermp")
-        return self.step(name, method, ours)
-
-    def getrf(self, a: Shape) -> Factorize:
-        ours: Factorize = partial(lu.factor, kernels=self.kernels)
+    def getrf(self) -> Factorize:
         method = "tournament pivoting" if self.placement.grid.rows > 1 else "partial pivoting"
-        return self._probed(
-            "getrf", method, a, ours, lambda f: partial(cusolvermp.getrf, fallback=f)
-        )
+        return self.step("getrf", method, partial(lu.factor, kernels=self.kernels))
 
     def geqrf(self, a: Shape) -> Factorize:
         ours: Factorize = partial(householder.factor, kernels=self.kernels)
+        if self._by_cusolvermp(a):
+            theirs = partial(cusolvermp.geqrf, fallback=ours)
+            return self.step("geqrf", "probed, or else by xla", theirs, "cusolvermp")
         method = "Householder" + ", with panels by TSQR" * (self.placement.grid.rows > 1)
-        return self._probed(
-            "geqrf", method, a, ours, lambda f: partial(cusolvermp.geqrf, fallback=f)
-        )
+        return self.step("geqrf", method, ours)
 
     def tall_qr(self, a: Shape) -> tsqr.TallQR | None:
         """None unless the matrix is so skinny that every rank can hold its triangle."""

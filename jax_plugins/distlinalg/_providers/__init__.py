@@ -2,6 +2,6 @@
 
 | Provider   | Steps                              | On                                      |
 | ---------- | ---------------------------------- | --------------------------------------- |
-| cusolvermp | potrf, potrs, getrf, geqrf, heevx  | block-cyclic matrices, a GPU to a rank  |
+| cusolvermp | potrf, potrs, geqrf, heevx         | block-cyclic matrices, a GPU to a rank  |
 | local      | posv, trsm, getrf, heevx           | batches of matrices, each on one device |
 """

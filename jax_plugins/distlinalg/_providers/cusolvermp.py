@@ -1,7 +1,7 @@
 """NVIDIA's distributed routines, on the communicator that XLA owns.
 
 They take the algorithms' layout as it is. A result that fails its probe is computed again by the
-`fallback` that the plan gives.
+`fallback` that the plan gives. Its LU is not used: that hangs if the elimination overflows.
 """
 
 from collections.abc import Sequence
@@ -64,22 +64,8 @@ def potrs(u: Matrix, b: Matrix) -> Matrix:
     return _call("potrs", u, bh, n=n, k=k)[0].H
 
 
-# The library sees a buffer transposed. Given A^H it factors conj(A), whose factors are the
-# conjugates of A's.
-
-
-def getrf(a: Matrix, *, fallback: Factorize) -> tuple[Matrix, jax.Array]:
-    (m, n), ah = a.shape, a.H.cyclic(a.layout.rows.block)
-    rows, _ = ah.lines()
-    # Two words for each pivot, since JAX may have no 64-bit integers.
-    words = (max(ah.layout.local_shape) + rows.block, 2), jnp.int32
-    factors, _, pivots = _call("getrf", ah, more=[words], m=m, n=n)
-    # Some ranks have a tile's pivots, counted from 1, and the rest have zeros.
-    swaps = a.grid.max(rows.spread(pivots[:, 0]))[: min(m, n)] - 1
-    return _unless_redone(probes.lu_holds(a, factors.H, swaps), factors.H, swaps, fallback, a)
-
-
 def geqrf(a: Matrix, *, fallback: Factorize) -> tuple[Matrix, jax.Array]:
+    """The library sees a buffer transposed. Given A^H it factors conj(A), and so conjugates."""
     (m, n), ah = a.shape, a.H.cyclic(a.layout.rows.block)
     rows, cols = ah.lines()
     scalars = (rows.local_size,), a.stored.dtype
@@ -87,17 +73,13 @@ def geqrf(a: Matrix, *, fallback: Factorize) -> tuple[Matrix, jax.Array]:
     tau = rows.spread(tau)[: min(m, n)]
     on_diagonal = cols.owner(jnp.arange(len(tau))) == cols.me
     tau = a.grid.broadcast(tau, on_diagonal).conj()
-    return _unless_redone(probes.qr_holds(a, reflectors.H, tau), reflectors.H, tau, fallback, a)
+    sound, factors = probes.qr_holds(a, reflectors.H, tau), reflectors.H
 
-
-def _unless_redone(
-    sound: jax.Array, factors: Matrix, scalars: jax.Array, fallback: Factorize, a: Matrix
-) -> tuple[Matrix, jax.Array]:
     def redo() -> tuple[jax.Array, jax.Array]:
         factors, scalars = fallback(a)
         return factors.local, scalars
 
-    local, scalars = lax.cond(sound, lambda: (factors.to(a.layout).local, scalars), redo)
+    local, scalars = lax.cond(sound, lambda: (factors.to(a.layout).local, tau), redo)
     return a.with_local(local), scalars
 
 

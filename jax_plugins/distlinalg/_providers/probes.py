@@ -1,14 +1,13 @@
 """Checks of a vendor's factorization on one random vector, which cost O(n^2).
 
 cuSOLVERMp 0.9.1 reports success for eigenvectors that are far from orthogonal, on some matrices of
-low rank or with tight clusters. Its LU divides by a zero pivot, where LAPACK goes on to valid
-factors. Every rank gets the same answer from a check, even if the library gave them different data.
+low rank or with tight clusters. Every rank gets the same answer from a check, even if the library
+gave them different data.
 """
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from .._kernels import dot
 from .._layout import Matrix
@@ -59,15 +58,6 @@ def eigenvalues_hold(a: Matrix, values: jax.Array) -> jax.Array:
     errors = (values.sum() - trace) / len(values) ** 0.5, jnp.linalg.norm(values) - norm
     bound = 32 * len(values) ** 0.5 * float(jnp.finfo(values.dtype).eps) * norm
     return _everywhere(a, *(abs(error) <= bound for error in errors))
-
-
-def lu_holds(a: Matrix, lu: Matrix, pivots: jax.Array) -> jax.Array:
-    """Whether P A = L U."""
-    x, m, (lower, upper) = _probe(a), a.shape[0], _triangles(lu)
-    ux = _times(upper, x)
-    ax = _times(a, x)[lax.linalg.lu_pivots_to_permutation(pivots.clip(0, m - 1), m)]
-    error = abs(ux + _times(lower, ux) - ax).max()
-    return _everywhere(a, (pivots >= 0).all(), error <= _bound(a) * abs(ax).max())
 
 
 def qr_holds(a: Matrix, stored: Matrix, tau: jax.Array) -> jax.Array:

@@ -20,6 +20,7 @@ from .triangular import divide_right, substitute
 
 # OpenBLAS's threaded getrf can overrun a buffer from some 16000 columns. Tiles never reach that.
 _SAFE_COLUMNS = 12288
+_SAFE_ROWS = 2048  # At 4096, cuSOLVER's getrf may never return from an elimination that overflows.
 
 
 class Factors(NamedTuple):
@@ -37,8 +38,11 @@ class LU(Routine[Factors]):
         return Factors(Typed(a.shape[-2:], a.dtype, like=0), pivots, Typed((), jnp.int32))
 
     def traits(self, problem: Problem) -> Traits:
-        unsafe = problem.machine.platform == "cpu" and problem.operands[0][1] > _SAFE_COLUMNS
-        hazard = "OpenBLAS's own LU can crash at this order" if unsafe else None
+        (m, n), platform, hazard = problem.operands[0], problem.machine.platform, None
+        if platform == "cpu" and n > _SAFE_COLUMNS:
+            hazard = "OpenBLAS's own LU can crash at this order"
+        if platform == "cuda" and m > _SAFE_ROWS:
+            hazard = "cuSOLVER's own LU can hang at this order"
         return Traits(
             "several",
             interchanges=True,
@@ -57,7 +61,7 @@ class LU(Routine[Factors]):
         return run
 
     def distributed(self, plan: Planner, a: Shape) -> Algorithm:
-        getrf = plan.getrf(a)
+        getrf = plan.getrf()
 
         def run(a: Matrix) -> Factors:
             factors, pivots, diagonal = lu.checked(a, plan.tiling, getrf)

@@ -251,7 +251,7 @@ class GeneralSystem(System):
         return run
 
     def directly(self, plan: Planner, a: Shape, *b: Shape) -> Algorithm:
-        getrf, tiling = plan.getrf(a), plan.tiling
+        getrf, tiling = plan.getrf(), plan.tiling
         solves = b and (plan.permute(*b), plan.trsm(*b))
         inverts = (self.inverse or self.inverse_adjoint) and plan.trsm(a)
 

@@ -18,7 +18,7 @@ from ..registry import case
 
 def _pivots_partially(on: Configuration) -> bool:
     one_row = on.mesh.axis_sizes[0] == 1 and on.mesh.size < 4
-    return on.engine == "local" or (on.engine == "xla" and one_row)
+    return on.engine == "local" or one_row
 
 
 def _assert_lu(on: Configuration, a: np.ndarray, lu: np.ndarray, pivots: np.ndarray) -> None:
@@ -54,7 +54,7 @@ def factors_are_those_of_scipy(on: Configuration, shape: Shape) -> None:
         lu, pivots = on.each(dl.lu_factor, a)
     for i in range(2):
         _assert_lu(on, a[i], lu[i], pivots[i])
-        if _pivots_partially(on) or (i == 1 and on.engine != "cusolvermp"):
+        if _pivots_partially(on) or i == 1:
             assert_close((lu[i], pivots[i]), scipy.linalg.lu_factor(a[i]))
 
 
