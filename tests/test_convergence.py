@@ -138,6 +138,17 @@ def test_the_leaves_of_divide_and_conquer(monkeypatch, on_mesh):
     assert_eigh(a, *on_mesh(dl.eigh, a))
 
 
+def test_singular_triplets_without_the_native_kernels(monkeypatch, on_mesh):
+    """One GPU goes through the polar decomposition too, at middling orders."""
+    monkeypatch.setattr(_plan.types, "NATIVE_PLATFORMS", ())
+    a = random((40, 28))
+    (u, s, vh), values = on_mesh(
+        lambda a: (dl.svd(a, False, subset_by_index=(20, 25)), dl.svdvals(a)), a
+    )
+    assert_close((values, s, a @ vh.T), (np.linalg.svdvals(a), values[3:8], u * s), 1e-13)
+    assert_orthonormal(u)
+
+
 def test_qdwh_perturbs_a_singular_matrix_anew(monkeypatch, on_mesh):
     noise = qdwh._noise
     monkeypatch.setattr(qdwh, "_noise", lambda like, seed: noise(like, seed) * (seed > 2))

@@ -1,11 +1,15 @@
 """Sizes past a library's limits are avoided or refused while planning, with nothing allocated."""
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax.sharding import AbstractMesh
 from support import abstract
 
 from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg._algorithms import grading
+from jax_plugins.distlinalg._layout import Grid, Matrix
 
 EIGHT = AbstractMesh((8,), ("x",))
 
@@ -50,3 +54,12 @@ def test_auto_goes_another_way(f, below, past, routine):
 def test_a_tall_matrix_may_be_longer_than_any_index():
     a = abstract((2**32, 4), EIGHT, "x", dtype="float32")
     assert "tensor<536870912x4xf32>" in lowered(dl.qr, a)
+
+
+def test_a_large_dense_matrix_is_sorted_by_size():
+    n, grid = 6000, Grid((), 1, 1)
+    sizes = np.where(np.arange(n) < n // 2, 1e-6, 1).astype("float32")
+    rows, cols = jax.jit(lambda x: grading.descending(Matrix.whole(jnp.outer(x, x > 0), grid)))(
+        sizes
+    )
+    assert (rows == np.roll(np.arange(n), n // 2)).all() and (cols == np.arange(n)).all()

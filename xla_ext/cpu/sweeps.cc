@@ -10,8 +10,8 @@ namespace distlinalg {
 namespace {
 
 constexpr int kVectorBytes = 64, kVectors = 4;
-constexpr int kGroup =
-    32;  // sweeps that go down the strip together, so that its rows stay in cache
+// Sweeps that go down the strip together, so that its rows stay in cache.
+constexpr int kGroup = 32;
 
 template <typename R>
 struct Simd {

@@ -8,8 +8,7 @@
 namespace distlinalg {
 namespace {
 
-constexpr int64_t kStaticMemory =
-    2048;  // bytes of a block's shared memory that the LU kernel declares
+constexpr int64_t kStaticMemory = 2048;  // bytes of shared memory that the LU kernel declares
 constexpr int64_t kShortestShare = 256;
 
 int64_t MostBlocks() {

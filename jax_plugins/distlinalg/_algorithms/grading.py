@@ -29,7 +29,9 @@ def descending(a: Matrix) -> jax.Array:
 
     A matrix with as many zeros as a Hessenberg one, roughly, keeps its own: those matter more.
     """
-    filled, _ = reduce_at_once((0, 1), *[(lax.add, (a.local != 0).astype(jnp.float32), 0)] * 2)
+    # By rows first: a running count in single precision would stop at 2^24.
+    counts, _ = reduce_at_once((1,), *[(lax.add, (a.local != 0).astype(jnp.int32), 0)] * 2)
+    filled, _ = reduce_at_once((0,), *[(lax.add, counts.astype(jnp.float32), 0)] * 2)
     dense = a.grid.sum(filled) > float(a.shape[0] ** 2) * 2 / 3
     keys = jnp.stack(levels(a)).astype(jnp.uint32)  # which puts zeros last
     return jnp.argsort(keys * dense, dtype=jnp.int32)

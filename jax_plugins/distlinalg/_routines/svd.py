@@ -23,6 +23,7 @@ from .rotations import divide_columns, rotations
 from .routine import Arrays, Routine, Tangents, Typed, Value, jvp
 
 _QDWH_ORDER, _QDWH_SHARDS = 2048, 9  # from which it beats a GPU's own SVD, and what it holds
+_TWO_STAGE_SHARDS = 7
 
 
 class Triplets(NamedTuple):
@@ -75,10 +76,11 @@ class SVD(Routine[Triplets]):
         )
 
     def gain_alone(self, problem: Problem) -> str | None:
-        large = problem.machine.platform == "cuda" and min(problem.largest) >= _QDWH_ORDER
-        faster = (large and methods.fits(problem, _QDWH_SHARDS)) or methods.cholesky_qr_pays(
-            problem
-        )
+        n = min(problem.largest)
+        large = problem.machine.platform == "cuda" and n >= _QDWH_ORDER
+        by_band = self.job != "polar" and eigensolvers.two_stages_pay(problem, n)
+        room = methods.fits(problem, _TWO_STAGE_SHARDS if by_band else _QDWH_SHARDS)
+        faster = (large and room) or methods.cholesky_qr_pays(problem)
         return methods.FASTEST if faster else None
 
     def _gesvd(self, plan: Planner, **ways: Any) -> Algorithm:
