@@ -86,7 +86,7 @@ void BidiagonalValues(Backend& backend, ffi::AnyBuffer diagonals,
   if (!Finite(b.d) || !Finite(b.e)) return b.Write(Reals(b.n, NAN));
   Reals entries, work(4 * b.n);
   for (int64_t i = 0; i < b.n; ++i) entries.insert(entries.end(), {fabs(b.d[i]), fabs(b.e[i])});
-  // LAPACK's dqds is sequential, and takes ten times as long as a GPU's bisection.
+  // LAPACK's dqds is sequential, so a GPU bisects.
   const int n = b.n;
   int info = 1;
   if (backend.OnHost()) Loaded<CondensedLapack>().lasq1(&n, &b.d[0], &b.e[0], &work[0], &info);

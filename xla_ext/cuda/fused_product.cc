@@ -5,7 +5,7 @@
 namespace distlinalg {
 namespace {
 
-// In real numbers: the least that pays, and the most that is split at once.
+// In real numbers: the least that the kernel takes, and the most that is split at once.
 constexpr int64_t kLeastSide = 512, kLeastDepth = 256, kLeastVolume = int64_t{1} << 32;
 constexpr int64_t kMostSide = 16384, kMostDepth = 4096;
 

@@ -10,7 +10,7 @@
 namespace distlinalg {
 
 // c = alpha a b + beta c, on this part of c, with up to 800 MB from `workspace`. Returns false, and
-// does nothing, where cuBLAS is faster.
+// does nothing, for a small product, in double precision, or on a GPU other than Hopper.
 bool FusedProduct(Stream& stream, const std::function<void*(size_t)>& workspace, double alpha,
                   Operand a, Operand b, double beta, Matrix c, Trapezoid part);
 

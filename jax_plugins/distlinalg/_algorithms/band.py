@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from .._jax.phases import phase
 from .._kernels import Buffer, Kernels, sweep
 from .._layout import Index, LocalAxis, Matrix, TileRange
-from .householder import triangle
+from .householder import triangle, whole_vectors
 from .tiled import Tiled
 
 
@@ -50,15 +50,14 @@ class _Reduction:
         self.kernels.gemm(-1, far[earlier, self.whole.at(j)].H, near[earlier, here], p[:, here])
         # One rank factors for all: where a column is rounding, their reflectors would differ.
         root = grid.rank() == 0
-        tau = self.kernels.geqrf(p[:, rest.when(root) if grid.size > 1 else rest]).conj()
+        tau = self.kernels.geqrf(p[:, rest.when(root)]).conj()
         stored = p.array
         if grid.size > 1:
             both = grid.broadcast(jnp.concatenate([stored, tau[:, None]], axis=1), root)
             stored, tau = both[:, :-1], both[:, -1]
         panel.write((c * width, 0), stored)
-        depth = jnp.arange(length, dtype=jnp.int32) - jnp.arange(width, dtype=jnp.int32)[:, None]
-        depth -= top * width
-        return stored, Buffer(jnp.where(depth > 0, stored, (depth == 0).astype(tau.dtype))), tau
+        index = jnp.arange(length, dtype=jnp.int32)
+        return stored, Buffer(whole_vectors(stored, index, top * width)), tau
 
     def project(
         self, side: int, v: Buffer, t: Buffer, j: Index, top: Index, earlier: TileRange
@@ -121,7 +120,7 @@ def reduce_hermitian(matrix: Matrix, kernels: Kernels, width: int) -> tuple[Matr
         right.write((2 * c * width, 0), jnp.concatenate([w.array, v.array]))
 
     def step(k: Index) -> None:
-        panel = a.whole_column(k, a.grid.sum)
+        panel = a.whole_column(k)
         sweep(r.steps, lambda c: narrow_step(panel, k, c), panel, left, right, scalars)
         r.update(k)
         r.store(k, panel, a)
@@ -132,12 +131,9 @@ def reduce_hermitian(matrix: Matrix, kernels: Kernels, width: int) -> tuple[Matr
 
 def diagonals(a: Matrix, width: int) -> jax.Array:
     """On every rank, the rows A(j, j), ..., A(j + width, j)."""
-    (rows, cols), n = a.lines(), a.shape[0]
+    n = a.shape[0]
     j = jnp.arange(n, dtype=jnp.uint32)[:, None]
-    i = jnp.minimum(j + jnp.arange(width + 1, dtype=jnp.uint32), n - 1)
-    mine = (rows.owner(i) == jnp.uint32(rows.me)) & (cols.owner(j) == jnp.uint32(cols.me))
-    entries = a.local.at[rows.local(i), cols.local(j)].get(mode="promise_in_bounds")
-    return a.grid.broadcast(entries, mine)
+    return a.entries(jnp.minimum(j + jnp.arange(width + 1, dtype=jnp.uint32), n - 1), j)
 
 
 @phase("reduce_to_band")
@@ -170,7 +166,7 @@ def reduce_general(
         found.write((j * width, 0), jnp.concatenate(blocks + scalars, axis=1))
 
     def step(k: Index) -> None:
-        panels = [a.whole_column(k, a.grid.sum), a.whole_row(k)]
+        panels = [a.whole_column(k), a.whole_row(k)]
         sweep(r.steps, lambda c: narrow_step(panels, k, c), *panels, *r.factors, found)
         r.update(k)
         for panel, target in zip(panels, kept, strict=False):

@@ -40,7 +40,7 @@ def reduce(matrix: Matrix, kernels: Kernels) -> jax.Array:
 
     def step(k: Index) -> None:
         # Panel k of A, and of A^H, with their columns as rows.
-        of_a = a.whole_column(k, a.grid.sum).array.conj()
+        of_a = a.whole_column(k).array.conj()
         of_ah = a.grid.sum_across(cols.spread(a.row_panel(k).array.conj().T)).T
         # Their rows are u0, x0, u1, x1, ... and y0, v0, y1, v1, ...
         left, right = (Buffer(jnp.zeros((2 * block, height), dtype)) for _ in range(2))

@@ -42,6 +42,12 @@ def reflector(column: jax.Array, head: Index) -> tuple[jax.Array, jax.Array, jax
     return v, jnp.where(norm == 0, 0, (beta - alpha) / beta), jnp.where(norm == 0, 0, beta * size)
 
 
+def whole_vectors(stored: jax.Array, index: jax.Array, head: Index) -> jax.Array:
+    """V^H with its ones and zeros, in the rows `index` of V. The first vector begins at `head`."""
+    depth = index - (head + jnp.arange(len(stored), dtype=jnp.int32))[:, None]
+    return jnp.where(depth > 0, stored, (depth == 0).astype(stored.dtype))
+
+
 def triangle(vh: Window, tau: jax.Array, kernels: Kernels, total: Total = lambda x: x) -> Buffer:
     """T, whose inverse is diag(1 / tau) plus the strict upper triangle of V^H V. A tau may be 0."""
     gram, t = Buffer.zeros((len(tau),) * 2, tau.dtype), Buffer(jnp.diag(tau))
@@ -158,10 +164,8 @@ def apply(
     def step(first: int, k: Index) -> None:
         rows, cols = c.rows.onward(k), c.cols.onward(k) if triangular else c.cols.all()
         panel = Tiled(reflectors, kernels).adjoint_panel(k, first)
-        heads = k * block + shift + jnp.arange(block, dtype=jnp.int32)
-        depth = c.rows.indices()[panel.origin[1] :] - heads[:, None]
-        stored = c.grid.sum_across(panel.array)
-        panel.array = jnp.where(depth > 0, stored, (depth == 0).astype(stored.dtype))
+        index = c.rows.indices()[panel.origin[1] :]
+        panel.array = whole_vectors(c.grid.sum_across(panel.array), index, k * block + shift)
         vh = panel[:, rows]
         t = triangle(vh, item(scalars, k), kernels, c.grid.sum_down)
         w = _coefficients(t.whole, vh, c, cols, first)

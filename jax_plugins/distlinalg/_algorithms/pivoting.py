@@ -18,6 +18,7 @@ from .._jax.fusion import item, loop, reduce_at_once, take, update_in_dim
 from .._kernels import Buffer, Window
 from .._layout import Index
 from .panels import stacked, top_tile
+from .residuals import moduli
 from .tiled import Tiled
 
 LARGEST_MULTIPLIER = 8
@@ -121,7 +122,7 @@ def by_columns(a: Tiled, k: Index, panel: jax.Array) -> tuple[jax.Array, jax.Arr
 
     def step(j: Index, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         x, swaps = state
-        size = abs(item(x, j).real) + abs(item(x, j).imag)
+        size = moduli(item(x, j))
         size = jnp.where((row == j) | ((row > j) & (size > 0)), size, -1)
         best = lax.argmax(size, 0, jnp.int32)
         sizes, rivals = (grid.gather_down(item(y, best)) for y in (size, row))

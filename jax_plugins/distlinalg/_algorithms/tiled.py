@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from .._jax.buffers import in_strips, read_first
+from .._jax.fusion import take
 from .._kernels import Buffer, Extent, Kernels, Window
 from .._kernels.failures import nan_where
 from .._layout import Index, Layout, LocalAxis, Matrix, TileRange, redistribute
@@ -77,13 +78,13 @@ class Tiled(Buffer):
         mirror = _down(self.cols.block, self.cols.all(), self.dtype)
         return self._shared(column_panel[self.rows.all(), :], mirror, self.grid.sum_down)
 
-    def whole_column(self, k: Index, total: Callable[[jax.Array], jax.Array]) -> Buffer:
-        """The adjoint of tile column k from the diagonal down, at full height, after `total`."""
+    def whole_column(self, k: Index) -> Buffer:
+        """The adjoint of tile column k from the diagonal down, at full height, on every rank."""
         rows, mine = self.rows.onward(k), self.adjoint_panel(k)
         if self.rows.parts == 1:
-            return Buffer(total(mine.array))
+            return Buffer(self.grid.sum(mine.array))
         whole = _across(self.cols.block, self.rows.undivided().all(), self.dtype)
-        return self._shared(mine[:, rows], whole, total)
+        return self._shared(mine[:, rows], whole, self.grid.sum)
 
     def whole_row(self, k: Index) -> Buffer:
         """Tile row k from the diagonal on, at full width, on every rank."""
@@ -101,7 +102,7 @@ class Tiled(Buffer):
         """The rows with each of these lists of global indices, in my columns."""
         rows = self.rows
         indices = tuple(i.astype(jnp.uint32) for i in indices)
-        found = [jnp.take(self.array, rows.local(i), axis=0, mode="clip") for i in indices]
+        found = [take(self.array, rows.local(i)) for i in indices]
         self.array, found = read_first(self.array, found)
         if rows.parts == 1:
             return found

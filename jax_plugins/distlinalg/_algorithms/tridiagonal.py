@@ -27,7 +27,7 @@ def reduce(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array, jax.Arr
     work = Buffer.zeros((2 * block + 3, rows.tiles * block), a.dtype)
 
     def step(k: Index) -> None:
-        panel = a.whole_column(k, a.grid.sum)
+        panel = a.whole_column(k)
         sweep(block, lambda c: _latrd(a, panel, work, k, c), work)
         vw, i, j = work.array[:-3], rows.after(k), cols.after(k)
         left, right = Buffer(rows.pick(vw.T)), Buffer(cols.pick(_partners(vw).T))

@@ -1,6 +1,6 @@
 """The native kernels of the two-stage eigensolver and SVD. See xla_ext/common/eigensolver.cc."""
 
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -48,11 +48,6 @@ def apply_sweeps(kernels: NativeKernels, row: Buffer, k: Index, width: int, x: B
     kernels.call("sweeps", row.whole, x.whole, indices={"panel": k}, width=np.int64(width))
 
 
-def _call(kernels: NativeKernels, name: str, types: Any, *operands: Any, **attributes: Any) -> Any:
-    call = jax.ffi.ffi_call(f"distlinalg_{name}_v1" + "_deferred" * kernels.deferred, types)
-    return call(*operands, peers=np.int64(kernels.peers), **attributes)
-
-
 @phase("divide_and_conquer")
 def divide_and_conquer(
     kernels: NativeKernels, t: jax.Array, side: Side, first: Index, count: int
@@ -60,10 +55,14 @@ def divide_and_conquer(
     """All eigenvalues, ascending, or singular values, descending; `count` vectors from `first`."""
     n, number = t.shape[1], np.int64(get_args(Side.__value__).index(side))
     types = [jax.ShapeDtypeStruct(x, t.dtype) for x in ((n,), (n, count), (n, count))]
-    values, x, _ = _call(kernels, "divide_and_conquer", types, t, jnp.int32(first), side=number)
+    values, x, _ = kernels.call_on_arrays(
+        "divide_and_conquer", types, t, jnp.int32(first), side=number
+    )
     return values, x
 
 
 def bidiagonal_values(kernels: NativeKernels, t: jax.Array) -> jax.Array:
     """Descending, and each to high relative accuracy."""
-    return _call(kernels, "bidiagonal_values", jax.ShapeDtypeStruct(t.shape[1:], t.dtype), t)
+    return kernels.call_on_arrays(
+        "bidiagonal_values", jax.ShapeDtypeStruct(t.shape[1:], t.dtype), t
+    )

@@ -94,15 +94,18 @@ class NativeKernels:
         )
         return rest
 
+    def call_on_arrays(self, name: str, types: Any, *operands: Any, **attributes: Any) -> Any:
+        """Calls a target that takes no windows."""
+        call = jax.ffi.ffi_call(f"distlinalg_{name}_v1" + "_deferred" * self.deferred, types)
+        return call(*operands, peers=np.int64(self.peers), **attributes)
+
     def gemm(self, alpha: float, a: Window, b: Window, c: Window, *, beta: float = 1) -> None:
         flips: dict[str, Any] = {"adjoint_a": a.adjoint, "adjoint_b": b.adjoint}
         self.call("gemm", a, b, c, alpha=np.float64(alpha), beta=np.float64(beta), **flips)
 
     def products(self, a: jax.Array, b: jax.Array) -> jax.Array:
         """a b, for stacks of square matrices."""
-        target = "distlinalg_tile_products_v1" + "_deferred" * self.deferred
-        call = jax.ffi.ffi_call(target, jax.ShapeDtypeStruct(a.shape, a.dtype))
-        return call(a, b, peers=np.int64(self.peers))
+        return self.call_on_arrays("tile_products", jax.ShapeDtypeStruct(a.shape, a.dtype), a, b)
 
     def herk(self, alpha: float, a: Window, b: Window, c: Window) -> None:
         a, b = (b.H, a.H) if c.adjoint else (a, b)

@@ -90,13 +90,17 @@ class Matrix:
         ones = (self.offsets() == 0) & self.inside() & (self.lines()[1].indices() >= start)
         return self.with_local(jnp.where(ones, full((), 1, self.stored.dtype, self.stored), 0))
 
+    def entries(self, i: jax.Array, j: jax.Array) -> jax.Array:
+        """Those in these global rows and columns, which are unsigned, on every rank."""
+        rows, cols = self.lines()
+        mine = (rows.owner(i) == jnp.uint32(rows.me)) & (cols.owner(j) == jnp.uint32(cols.me))
+        found = self.local.at[rows.local(i), cols.local(j)].get(mode="promise_in_bounds")
+        return found if self.layout.replicated else self.grid.broadcast(found, mine)
+
     def diagonal(self) -> jax.Array:
         """The whole diagonal, on every rank."""
-        rows, cols = self.lines()
         i = jnp.arange(min(self.shape), dtype=jnp.uint32)
-        mine = (rows.owner(i) == jnp.uint32(rows.me)) & (cols.owner(i) == jnp.uint32(cols.me))
-        entries = self.local.at[rows.local(i), cols.local(i)].get(mode="promise_in_bounds")
-        return entries if self.layout.replicated else self.grid.broadcast(entries, mine)
+        return self.entries(i, i)
 
 
 def _take(x: jax.Array, rows: Index, cols: Index, axis: int = 0) -> jax.Array:

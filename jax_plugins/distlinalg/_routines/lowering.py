@@ -242,10 +242,9 @@ def lower(
             model = None if result.like is None else operands[result.like]
             same = model is not None and model.shape == y.shape
             spec = specs[result.like] if same else axes_of(aval)
-            if not (
-                all(result.axes) and result.axes == site.specs[0][:-3:-1]
-            ):  # else it has left so
-                y = safely(y, spec, arriving=True)
+            # A result whose axes change places has left the engine in that sharding.
+            flipped = all(result.axes) and result.axes == site.specs[0][-2:][::-1]
+            y = y if flipped else safely(y, spec, arriving=True)
             yield _place(y, aval, model, site.typed)
 
     with (

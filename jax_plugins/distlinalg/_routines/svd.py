@@ -118,9 +118,9 @@ class SVD(Routine[Triplets]):
             return plan.step("polar", "QDWH", partial(svd.polar, kernels=kernels)), tiling
         if vectors and n <= spectra.UNDIVIDED_ORDER:
             return partial(svd.undivided, gesvd=self._gesvd(plan)), None
-        # On one GPU, QDWH is faster up to the order from which two stages pay for eigh too.
-        slower = plan.placement.alone and not eigensolvers.two_stages_pay(plan.problem, n)
-        if plan.machine.native and not (vectors and slower):
+        # One GPU keeps to QDWH below the order from which two stages pay for eigh.
+        small = plan.placement.alone and not eigensolvers.two_stages_pay(plan.problem, n)
+        if plan.machine.native and not (vectors and small):
             solver = plan.two_stages("svd", n, self.subset or (0, n), vectors)
             return plan.step("gesvd", solver.method, solver.triplets), None
         square: svd.Square
