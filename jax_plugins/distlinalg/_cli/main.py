@@ -85,6 +85,7 @@ def _parser() -> argparse.ArgumentParser:
         "jobs", nargs="*", help="default: all but capacity and one-rank. An unknown name lists them"
     )
     bench.add_argument("-n", type=_positive, dest="order", help="the order of the matrix")
+    bench.add_argument("--batch", type=_positive, help="map each job over so many matrices")
     bench.add_argument("--dtype", choices=DTYPES, default="float64")
     bench.add_argument("--engine", choices=ENGINES, action="append", help="default: all usable")
     bench.add_argument(

@@ -1,6 +1,7 @@
 """Backward errors, on a random vector. Each takes (answer, a, b), where a has norm 1."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,6 +9,15 @@ import jax.numpy as jnp
 from jax import lax
 
 dot = functools.partial(jnp.matmul, precision="highest")
+
+
+def in_double(check: Callable[..., jax.Array], *arguments: Any) -> jax.Array:
+    """A check's own rounding would hide a single-precision answer's."""
+
+    def widen(x: jax.Array) -> jax.Array:
+        return x.astype(jnp.result_type(x, "float64")) if x.dtype.kind in "fc" else x
+
+    return check(*jax.tree.map(widen, arguments))
 
 
 def _residual(product: jax.Array, expected: jax.Array, x: jax.Array) -> jax.Array:
@@ -29,6 +39,17 @@ def square(product: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
 
 def solution(x: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
     return _residual(dot(a, x), b, x)
+
+
+def inverse(x: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
+    return solution(dot(x, b), a, b)
+
+
+def solution_slopes(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+    """For the loss w^T x, with w the reverse of b. They are -y x^T and y, where A^T y = w."""
+    by_a, y = answer
+    x = dot(y.conj(), by_a) / -jnp.vdot(y, y)
+    return jnp.maximum(solution(x, a, b), _residual(dot(y, a), b[::-1], y))
 
 
 def least_squares(x: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
@@ -75,11 +96,22 @@ def eigh(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:
     return _orthogonality(v, x) + _residual(dot(a, dot(v, x)), dot(v, w * x), x)
 
 
-def circulant(w: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
-    """The error of the lowest eigenvalues of `inputs.known_spectrum`."""
+def _spectrum(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Of `inputs.known_spectrum`, in the order of the Fourier modes."""
     phases = jnp.sign(b)
-    exact = jnp.sort(jnp.fft.fft(phases.conj() * a[:, 0] * phases[0]).real)
-    return abs(w - exact[: len(w)]).max()
+    return jnp.fft.fft(phases.conj() * a[:, 0] * phases[0]).real
+
+
+def circulant(w: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
+    """The error of the lowest eigenvalues."""
+    return abs(w - jnp.sort(_spectrum(a, b))[: len(w)]).max()
+
+
+def inverse_fourth_root(root: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
+    """The forward error, over the norm of the root's derivative."""
+    w = _spectrum(a, b)
+    exact = jnp.sign(b) * jnp.fft.ifft(w**-0.25 * jnp.fft.fft(abs(b)))
+    return _residual(dot(root, b), exact, b) / (w.min() ** -1.25 / 4)
 
 
 def lowest_pairs(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:

@@ -67,6 +67,37 @@ def known_spectrum(n: int, dtype: str, mesh: Mesh, condition: float) -> tuple[An
 general = functools.partial(positive, shift=7)
 
 
+def many_sides(n: int, dtype: str, mesh: Mesh, condition: float) -> tuple[Any, Any]:
+    a, _ = positive(n, dtype, mesh, condition)
+    shape = n, mesh.size * math.ceil(n / 8 / mesh.size)
+    draw = jax.jit(lambda key: jax.random.normal(key, shape, dtype), out_shardings=a.sharding)
+    return a, draw(jax.random.key(0))
+
+
+def matern(n: int, dtype: str, mesh: Mesh, _: float, *, noise: float) -> tuple[Any, Any]:
+    """The Matern-3/2 kernel of length 1 on normal points in 4 dimensions, over its mean row sum."""
+    made, b = recipe(n, dtype, mesh, 1)
+
+    @functools.partial(jax.jit, out_shardings=made.sharding)
+    def build(points: jax.Array) -> jax.Array:
+        r = jnp.sqrt(3 * sum((x[:, None] - x) ** 2 for x in points))
+        kernel = (1 + r) * jnp.exp(-r) + noise * jnp.eye(n)
+        return (kernel * (n / kernel.sum())).astype(dtype)
+
+    return build(np.random.default_rng(0).standard_normal((4, n))), b
+
+
+def stacked(pair: tuple[Any, Any], count: int, mesh: Mesh) -> Any:
+    """So many copies, with whole matrices on each device if they divide evenly."""
+
+    def stack(x: jax.Array) -> jax.Array:
+        spec = (None, *x.sharding.spec) if count % mesh.size else (mesh.axis_names,)  # type: ignore
+        sharding = NamedSharding(mesh, PartitionSpec(*spec))
+        return jax.jit(lambda x: jnp.stack([x] * count), out_shardings=sharding)(x)
+
+    return tuple(map(stack, pair))
+
+
 def tall(m: int, dtype: str, mesh: Mesh, condition: float) -> tuple[Any, Any]:
     """Random rows times a general matrix of order up to 256."""
     n = mesh.size * max(1, min(_TALL_COLUMNS, m // 16) // mesh.size)

@@ -29,9 +29,15 @@ class Job:
     gpu_order: int = 32768
     condition: float = 1e3
     dtype: str | None = None  # if it is not the user's to choose
+    batch: int | None = None
     jaxmg: tuple[str, int] | None = None  # its function, and how many of (a, b) that takes
     scalapack: str | None = None
     gpu_peers: tuple[tuple[str, Function], ...] = ()  # other ways in stock JAX
+
+    def mapped(self) -> "Job":
+        """For a batch, which no peer but stock JAX takes."""
+        worst = lambda *arguments: jax.vmap(self.error)(*arguments).max()
+        return Job(jax.vmap(self.ours), jax.vmap(self.stock), worst, self.flops)
 
 
 def _of_a(f: Function, **keywords: Any) -> Function:
@@ -59,6 +65,15 @@ def _stock_logpdf(cov: jax.Array, x: jax.Array) -> jax.Array:
     return -(energy + len(x) * np.log(2 * np.pi)) / 2
 
 
+def _stock_root(a: jax.Array, b: jax.Array) -> jax.Array:
+    w, v = jnp.linalg.eigh(a)
+    return checks.dot(v * w**-0.25, v.conj().T)
+
+
+def _slopes(solve: Function) -> Function:
+    return lambda a, b: jax.grad(lambda *xs: (b[::-1] * solve(*xs)).sum().real, (0, 1))(a, b)
+
+
 _solve = functools.partial(dl.solve, assume_a="pos")
 _SOLVE = Job(_solve, _stock_solve, checks.solution, flops=1 / 3, jaxmg=("potrs", 2))
 _SMALL: dict[str, Any] = {"make": inputs.general, "cpu_order": 1024, "gpu_order": 4096}
@@ -78,7 +93,19 @@ JOBS = {
     "solve": _SOLVE,
     "solve-1e6": dataclasses.replace(_SOLVE, condition=1e6, dtype="float64"),
     "solve-1e12": dataclasses.replace(_SOLVE, condition=1e12, dtype="float64"),
-    "solve-float32": dataclasses.replace(_SOLVE, dtype="float32"),
+    "solve-sides": dataclasses.replace(_SOLVE, make=inputs.many_sides, flops=7 / 12, gpu_order=16384),
+    "solve-gradient": Job(
+        _slopes(_solve),
+        _slopes(functools.partial(jax.scipy.linalg.solve, assume_a="pos")),
+        checks.solution_slopes,
+        flops=1 / 3,
+    ),
+    **{
+        f"matern-{noise}": dataclasses.replace(
+            _SOLVE, make=functools.partial(inputs.matern, noise=noise), dtype="float64"
+        )
+        for noise in (0.1, 0.001)
+    },
     "cholesky": Job(_of_a(dl.cholesky), _of_a(jnp.linalg.cholesky), checks.lower_factor, 1 / 3),
     "cho_factor": Job(
         _first(_of_a(dl.cho_factor)),
@@ -86,6 +113,13 @@ JOBS = {
         checks.upper_factor,
         flops=1 / 3,
         scalapack="potrf",
+    ),
+    "cho_solve": Job(
+        lambda a, b: dl.cho_solve(dl.cho_factor(a, lower=True), b),
+        _stock_solve,
+        checks.solution,
+        flops=1 / 3,
+        gpu_order=16384,
     ),
     "gaussian": Job(
         jax.value_and_grad(lambda cov, x: dl.gaussian_logpdf(x, 0, cov)),
@@ -105,6 +139,9 @@ JOBS = {
         make=inputs.general,
         gpu_order=16384,
         scalapack="getrf",
+    ),
+    "inv": Job(
+        _of_a(dl.inv), _of_a(jnp.linalg.inv), checks.inverse, 2, inputs.general, gpu_order=16384
     ),
     "qr": Job(
         _of_a(dl.qr),
@@ -160,8 +197,33 @@ JOBS = {
     "polar": Job(
         _of_a(dl.polar), _of_a(jax.scipy.linalg.polar), checks.polar, jaxmg=("polar", 1), **_SMALL
     ),
+    "inverse_root": Job(
+        _of_a(dl.inverse_root, p=4),
+        _stock_root,
+        checks.inverse_fourth_root,
+        make=inputs.known_spectrum,
+        cpu_order=1024,
+        gpu_order=8192,
+    ),
     # On GPUs its order comes from their memory. It runs only if it is named.
     "capacity": Job(
         _built(_solve), _built(_stock_solve), _built(checks.solution), 1 / 3, inputs.recipe
     ),
 }
+JOBS |= {
+    f"{name}-{dtype}": dataclasses.replace(JOBS[name], dtype=dtype, gpu_order=order)
+    for name, dtype, order in [
+        ("solve", "complex128", 16384),
+        ("solve", "float32", 32768),
+        ("matmul", "float32", 16384),
+        ("cholesky", "float32", 32768),
+        ("inv", "float32", 16384),
+        ("qr", "float32", 16384),
+        ("eigh", "float32", 8192),
+        ("polar", "float32", 8192),
+        ("inverse_root", "float32", 8192),
+    ]
+}
+JOBS["inverse_root-batch"] = dataclasses.replace(
+    JOBS["inverse_root-float32"], batch=32, cpu_order=256, gpu_order=1024
+)

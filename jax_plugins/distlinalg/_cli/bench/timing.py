@@ -22,8 +22,8 @@ from ... import __version__
 from ... import _api as dl
 from ..engines import obstacle
 from ..tables import aligned
-from . import one_rank, scalapack
-from .inputs import Recipe
+from . import checks, one_rank, scalapack
+from .inputs import Recipe, stacked
 from .jobs import JOBS, Function, Job
 
 _LARGEST_JAXMG_TILE = 4096
@@ -38,6 +38,7 @@ class Row:
     ours: bool
     dtype: str = "float64"
     condition: float = 1e3
+    batch: int | None = None
     seconds: float | None = None  # the median
     tflops: float | None = None
     error: float | None = None  # the largest backward error, in units of eps
@@ -115,18 +116,21 @@ def _contenders(
 
 def _measure(row: Row, job: Job, runs: Runs, inputs: Any) -> None:
     """The first run only warms up, but its answer must be right too."""
-    dtype, check, times, errors = inputs[1].dtype, jax.jit(job.error), [], []
+    dtype, times, errors = inputs[1].dtype, [], []
+    built = isinstance(inputs[0], Recipe)  # and then too large to hold in double precision
+    check = jax.jit(job.error if built else functools.partial(checks.in_double, job.error))
     for seconds, answer in runs:
         times.append(seconds)
         with dl.options(intercept="off"):
             errors.append(float(check(answer, *inputs)) / float(np.finfo(dtype).eps))
         del answer
     worst = float(np.max(errors))
-    if not worst <= max(min(getattr(inputs[0], "shape", [row.n])), 30):
+    if not worst <= max(row.n if built else min(inputs[0].shape[-2:]), 30):
         raise ArithmeticError(f"wrong answer: its backward error is {worst:.3g} eps")
     row.error, row.seconds = worst, statistics.median(times[1:])
     if job.flops:
-        row.tflops = job.flops * (4 if dtype.kind == "c" else 1) * row.n**3 / row.seconds / 1e12
+        flops = job.flops * (4 if dtype.kind == "c" else 1) * (row.batch or 1) * row.n**3
+        row.tflops = flops / row.seconds / 1e12
 
 
 def _order(name: str, dtype: str, mesh: Mesh) -> int:
@@ -179,10 +183,12 @@ def run(arguments: argparse.Namespace) -> int:
         n = arguments.order or _order(name, dtype, mesh)
         n += -n % mesh.size  # JAX shards an argument evenly
         inputs = job.make(n, dtype, mesh, condition)
+        if batch := name != "capacity" and (arguments.batch or job.batch) or None:
+            job, inputs = job.mapped(), stacked(inputs, batch, mesh)
         for contender, ours, runs in _contenders(job, inputs, mesh, arguments):
             if speaker:
                 print(f"{name}, n={n}: {contender} ...", file=sys.stderr, flush=True)
-            rows.append(Row(name, n, contender, ours, dtype, condition))
+            rows.append(Row(name, n, contender, ours, dtype, condition, batch))
             try:
                 _measure(rows[-1], job, runs(rows[-1]), inputs)
             except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
