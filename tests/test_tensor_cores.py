@@ -30,11 +30,14 @@ def multiply(a, b, flips=(False, False), fused=True):
 
 
 def assert_as_accurate(a, b, flips=(False, False)):
-    """Entry by entry, against the size of its terms."""
+    """In norm, and entry by entry against the size of its terms."""
     a, b = (x.astype("complex64" if np.iscomplexobj(x) else "float32") for x in (a, b))
     exact, size = a.astype("complex128") @ b, abs(a).astype(float) @ abs(b) + 1e-37
-    ours, native = ((abs(multiply(a, b, flips, x) - exact) / size).max() for x in (True, False))
-    assert ours <= 2 * max(native, EPS) and ours < 16 * EPS
+    ours, native = (abs(multiply(a, b, flips, x) - exact) for x in (True, False))
+    norm = np.linalg.norm
+    assert norm(ours) <= 2 * max(norm(native), EPS * norm(exact))
+    # A single term may lose 1 eps in each factor, and 2 in the product of their low planes.
+    assert (ours / size).max() <= min(max(2 * (native / size).max(), 4 * EPS), 16 * EPS)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
@@ -51,6 +54,32 @@ def test_signs_and_scales(sizes):
     assert_as_accurate(a * np.geomspace(1e-9, 1e9, m)[:, None], b * np.geomspace(1e9, 1e-9, n))
     assert_as_accurate(a * 1e-30, b * 1e30)
     assert_as_accurate(a, np.eye(k, n))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_few_tiny_entries_keep_their_digits(sizes, dtype):
+    """Where they alone make an entry of the product, even two together."""
+    (m, k, n), a = sizes, random(sizes[:2], dtype)
+    b = np.eye(k, n, dtype=dtype) + 1j * np.eye(k, n) if dtype == "complex64" else np.eye(k, n)
+    a[3, 5], a[3, 6], a[m - 1, n - 1], b[k - 1, 2] = 1e-12, 1e-20, 1e-15, 1e-13
+    a[7, 2], a[7, k - 1], a[8, 2] = 0, 1e-11, 0
+    assert_as_accurate(a, b)
+    assert_as_accurate(b.T, a.T, (True, True))
+
+
+def test_triangles_bands_and_zeros(sizes):
+    (m, k, n), a, b = sizes, random(sizes[:2]), random(sizes[1:])
+    assert_as_accurate(np.triu(a), np.tril(b))
+    assert_as_accurate(np.tril(np.triu(a, m // 4), m // 2), np.triu(b, -n // 5))
+    assert_as_accurate(a * (np.arange(k) < k // 3), b * (np.arange(k) > k // 2)[:, None])
+
+
+def test_a_factor_and_its_own_transpose(sizes):
+    a = random(sizes[:2], "float32")
+    a[0, 1:], a[0, 2], a[1, 0] = 0, 1e-12, 0
+    found = jax.jit(lambda x: product.whole(x, x, (False, True), kernels(True)))(a)
+    wide = a.astype(float)
+    assert (abs(np.asarray(found) - wide @ wide.T) <= 16 * EPS * (abs(wide) @ abs(wide).T)).all()
 
 
 def test_inf_and_nan_reach_what_they_do_natively(sizes):

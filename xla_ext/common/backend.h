@@ -78,8 +78,11 @@ class Backend {
   // c = alpha a b + beta c
   virtual void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) = 0;
   // The same on a part of c, if the device has a faster way than its BLAS's that is as accurate.
-  // Gemm tries it too. Neither does so unless `fused` is set.
-  virtual bool FusedGemm(double, Operand, Operand, double, Matrix, Trapezoid) { return false; }
+  // Gemm tries it too. Neither does so unless `fused` is set. Unless the last argument is true, it
+  // may drop entries that are far below the largest of their row of a, or column of b.
+  virtual bool FusedGemm(double, Operand, Operand, double, Matrix, Trapezoid, bool) {
+    return false;
+  }
   bool fused = false;
   // Does Gemm for the block c of the result that begins at this row and column.
   using Product = std::function<void(int64_t row, int64_t col, Matrix c)>;

@@ -113,13 +113,13 @@ Window TileCall::InTiles(size_t i) {
 int TileCall::Terms() {
   const int64_t terms = by_ranges_ ? Scalar("terms") : next_ < scalars_.size() ? Index() : 0;
   Require(terms == 0 || terms == 1 || terms == 3, "a product takes 0, 1 or 3 terms");
-  overlap_ &= terms == 0;
+  split_ = terms > 0;
   return terms;
 }
 
 void TileCall::Begin(bool fills) {
   Require(by_ranges_ || next_ == scalars_.size(), "too many window indices: ", scalars_.size());
-  Require(!overlap_, "a window overlaps the one that is overwritten");
+  Require(split_ || !overlap_, "a window overlaps the one that is overwritten");
   const Matrix& target = buffers_.back();
   if (fresh_) backend.Claim(target.data, target.bytes());
   if (fresh_ && !(fills && windows_.back().matrix == target)) {

@@ -73,6 +73,7 @@ class TileCall {
   // For a product, the `terms` of Backend::Multiplier. On a GPU a split product reads its factors
   // before it writes, so they may overlap its result.
   int Terms();
+  bool Overlaps() const { return overlap_; }
   // Checks what is left, and clears a new result unless the kernel `fills` its window.
   void Begin(bool fills = false);
 
@@ -88,7 +89,7 @@ class TileCall {
   size_t next_ = 0;
   std::vector<Matrix> buffers_;
   std::vector<Window> windows_;
-  bool fresh_, overlap_ = false;
+  bool fresh_, overlap_ = false, split_ = false;
 };
 
 }  // namespace distlinalg

@@ -19,6 +19,12 @@ struct Factors {
 
   bool empty() const { return c.empty() || left.stored.empty() || right.stored.empty(); }
 
+  // Three terms are no faster than a fused product, whose factors must not overlap its result.
+  bool Fuse(TileCall& call, int terms, double alpha, double beta, Trapezoid part = {}) const {
+    return terms != 1 && !call.Overlaps() &&
+           call.backend.FusedGemm(alpha, left, right, beta, c, part, /*strict=*/terms == 0);
+  }
+
   Operand right, left;
   Matrix c;
 };
@@ -76,7 +82,8 @@ void TileGemm(TileCall& call) {
   const double alpha = call.Get<double>("alpha"), beta = call.Get<double>("beta");
   const int terms = call.Terms();
   call.Begin(/*fills=*/beta == 0 && !p.empty());
-  if (!p.empty()) call.backend.Multiplier(terms, alpha, p.left, p.right, beta)(0, 0, p.c);
+  if (p.empty() || p.Fuse(call, terms, alpha, beta)) return;
+  call.backend.Multiplier(terms, alpha, p.left, p.right, beta)(0, 0, p.c);
 }
 
 void TileHerk(TileCall& call) {
@@ -92,7 +99,7 @@ void TileHerk(TileCall& call) {
                            static_cast<int>(x.stride)};
   };
   const Trapezoid part{lower ? -1 : 1, line(c.cols), line(c.rows)};
-  if (terms == 0 && call.backend.FusedGemm(alpha, p.left, p.right, 1, p.c, part)) return;
+  if (p.Fuse(call, terms, alpha, 1, part)) return;
   const auto multiply = call.backend.Multiplier(terms, alpha, p.left, p.right, 1);
   // Tile by tile even where one Herk could do it all: cuBLAS's is a quarter slower than its Gemm.
   call.backend.ForEach(p.c.cols / block, [&](int64_t tile) {

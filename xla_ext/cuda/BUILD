@@ -6,6 +6,7 @@ load("@rules_cc//cc:defs.bzl", "cc_binary")
         srcs = glob(["*.cuh"]) + [
             name + ".cu",
             "fused.h",
+            "operands.h",
             "panel.h",
             "//xla_ext/common:device_headers",
             "//tools:embed_ptx.py",
@@ -17,7 +18,7 @@ load("@rules_cc//cc:defs.bzl", "cc_binary")
     )
     for name, architecture in [
         ("kernels", "compute_60"),
-        ("fused", "compute_90a"),
+        ("hopper", "compute_90a"),
     ]
 ]
 
@@ -27,7 +28,7 @@ cc_binary(
         "*.cc",
         "*.h",
     ]) + [
-        "fused.ptx.inc",
+        "hopper.ptx.inc",
         "kernels.ptx.inc",
     ],
     linkopts = ["-Wl,--gc-sections"],

@@ -7,6 +7,7 @@
 #include "xla_ext/cuda/factor_panel.h"
 #include "xla_ext/cuda/fused_product.h"
 #include "xla_ext/cuda/handles.h"
+#include "xla_ext/cuda/operands.h"
 #include "xla_ext/cuda/pool.h"
 #include "xla_ext/cuda/split_product.h"
 #include "xla_ext/cuda/stream.h"
@@ -18,8 +19,8 @@ namespace {
 constexpr int64_t kLargestBatchedOrder = 1024;
 // Batched routines put the batch on a grid dimension that is limited to 16 bits.
 constexpr int64_t kLongestBatch = 65535;
-// Triangular solves go vector by vector for few sides, and to our own kernel for many.
-constexpr int64_t kFewSides = 4, kManySides = 512, kKernelTriangle = 64;
+// Triangular solves go vector by vector for so few sides, and otherwise to our own kernel.
+constexpr int64_t kFewSides = 4;
 
 #define DISTLINALG_ROUTINE(name) \
   #name, Loaded<Cusolver>().name##_bufferSize, Loaded<Cusolver>().name
@@ -57,6 +58,8 @@ class CudaBackend : public Backend {
 
   void Assign(Operand source, Matrix target) override {
     const Matrix& from = source.stored;
+    // cuBLAS would first clear the target.
+    if (!source.adjoint) return AssignEach(1, from, 0, target, 0);
     DISTLINALG_CALL(Cublas, geam[from.type], blas_, Op(source), CUBLAS_OP_N, target.rows,
                     target.cols, Scalar(from.type, 1).get(), from.data, from.ld,
                     Scalar(from.type, 0).get(), target.data, target.ld, target.data, target.ld);
@@ -65,10 +68,10 @@ class CudaBackend : public Backend {
   void AssignEach(int64_t count, Matrix source, int64_t source_step, Matrix target,
                   int64_t target_step) override {
     const int64_t word = sizeof(int32_t), words = SizeOf(source.type) / word;
-    const int64_t rows = source.rows * words;
-    stream_.Launch("CopyWindows", count * source.cols * kWarpSize, source.data, source.ld * words,
-                   source_step / word, target.data, target.ld * words, target_step / word, rows,
-                   source.cols, count);
+    const int64_t rows = source.rows * words, stretches = (rows - 1) / kCopiedAtOnce + 1;
+    stream_.Launch("CopyWindows", count * source.cols * stretches * kWarpSize, source.data,
+                   source.ld * words, source_step / word, target.data, target.ld * words,
+                   target_step / word, rows, source.cols, count);
   }
 
   bool OnHost() const override { return false; }
@@ -92,16 +95,17 @@ class CudaBackend : public Backend {
     if (trouble) std::rethrow_exception(trouble);
   }
 
-  bool FusedGemm(double alpha, Operand a, Operand b, double beta, Matrix c,
-                 Trapezoid part) override {
+  bool FusedGemm(double alpha, Operand a, Operand b, double beta, Matrix c, Trapezoid part,
+                 bool strict) override {
     // The side lanes of ForEach would share one workspace.
     if (!fused || blas_ != handles_->main.blas) return false;
     return FusedProduct(
-        stream_, [&](size_t bytes) { return Workspace(bytes); }, alpha, a, b, beta, c, part);
+        stream_, [&](size_t bytes) { return Workspace(bytes); }, alpha, a, b, beta, c, part,
+        strict);
   }
 
   void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) override {
-    if (FusedGemm(alpha, a, b, beta, c, {})) return;
+    if (FusedGemm(alpha, a, b, beta, c, {}, true)) return;
     DISTLINALG_CALL(Cublas, gemm[c.type], blas_, Op(a), Op(b), c.rows, c.cols, a.cols(),
                     Scalar(c.type, alpha).get(), a.stored.data, a.stored.ld, b.stored.data,
                     b.stored.ld, Scalar(c.type, beta).get(), c.data, c.ld);
@@ -121,8 +125,8 @@ class CudaBackend : public Backend {
                     Scalar(c.type, 1).get(), c.data, c.ld);
   }
 
-  int64_t LargestTriangle(Type type, int64_t sides) const override {
-    return !IsComplex(type) && sides >= kManySides ? kKernelTriangle : INT64_MAX;
+  int64_t LargestTriangle(Type, int64_t sides) const override {
+    return sides > kFewSides ? Substitution::kLargestOrder : INT64_MAX;
   }
 
   void Substitute(Side side, double alpha, Triangle t, Matrix b) override {
@@ -134,13 +138,23 @@ class CudaBackend : public Backend {
     const int64_t sides = left ? b.cols : b.rows, size = SizeOf(b.type);
     const int64_t entry = left ? 1 : b.ld, next = left ? b.ld : 1;
     const bool transposed = t.matrix.adjoint == left;
-    if (LargestTriangle(b.type, sides) == kKernelTriangle) {
+    if (sides > kFewSides) {
       const int64_t step = t.lower != transposed ? 1 : -1, first = step > 0 ? 0 : a.rows - 1;
-      stream_.Launch(IsDouble(b.type) ? "Substitute64" : "Substitute32", sides,
-                     a.data + first * (a.ld + 1) * size, step * (transposed ? a.ld : 1),
-                     step * (transposed ? 1 : a.ld), static_cast<int>(a.rows), int{t.unit}, alpha,
-                     b.data + first * entry * size, step * entry, next, sides);
-    } else if (alpha == 1 && sides <= kFewSides && (left || op != CUBLAS_OP_C)) {
+      const int each = Substitution::WarpSides(size, sides);
+      Launch(Typed("Substitute", b.type) + std::to_string(each),
+             (sides - 1) / (each * Substitution::kThreads / kWarpSize) + 1, Substitution::kThreads,
+             Substitution{.triangle = a.data + first * (a.ld + 1) * size,
+                          .row_stride = step * (transposed ? a.ld : 1),
+                          .col_stride = step * (transposed ? 1 : a.ld),
+                          .order = static_cast<int>(a.rows),
+                          .unit = t.unit,
+                          .conjugate = t.matrix.adjoint,
+                          .alpha = alpha,
+                          .sides = b.data + first * entry * size,
+                          .entry_stride = step * entry,
+                          .side_stride = next,
+                          .count = sides});
+    } else if (alpha == 1 && (left || op != CUBLAS_OP_C)) {
       for (int64_t i = 0; i < sides; ++i) {
         DISTLINALG_CALL(Cublas, trsv[b.type], blas_, Fill(t.lower),
                         left         ? op
@@ -262,19 +276,10 @@ class CudaBackend : public Backend {
     if (host_bytes > 0) stream_.Wait();
   }
 
-  // a = a^H, through one strip of workspace.
+  // a = a^H
   void Flip(Matrix a) {
-    const int64_t n = a.rows, step = std::min(n, std::max<int64_t>(256, n / 32));
-    const Matrix space{a.type, static_cast<char*>(Workspace(step * n * SizeOf(a.type))), step, n,
-                       step};
-    for (int64_t j = 0; j < n; j += step) {
-      const int64_t width = std::min(step, n - j), rest = n - j - width;
-      const Matrix kept = space.Block(0, width, 0, n - j);
-      Assign({a.Block(j, n - j, j, width), true}, kept);
-      if (rest > 0)
-        Assign({a.Block(j, width, j + width, rest), true}, a.Block(j + width, rest, j, width));
-      Assign({kept, false}, a.Block(j, width, j, n - j));
-    }
+    const int64_t tiles = (a.rows - 1) / kWarpSize + 1;
+    Launch(Typed("Flip", a.type), tiles * tiles, kFlipThreads, a.data, a.rows, a.ld);
   }
 
   int32_t* UnreadInfo() { return static_cast<int32_t*>(stream_.Allocate(sizeof(int32_t))); }

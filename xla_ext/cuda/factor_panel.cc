@@ -22,6 +22,23 @@ void* Board(Backend& backend, int blocks, Type type) {
   return board;
 }
 
+std::string ClusterKernel(Type type, int width) {
+  return Typed("FactorLuInCluster", type) + std::to_string(width);
+}
+
+int64_t ClusterShare(Type type, int width) {
+  return LuPanel::kClusterThreads * LuPanel::kThreadBytes / (width * SizeOf(type));
+}
+
+// How many of its columns one cluster can factor at once, or 0.
+int ClusterWidth(const Matrix& a) {
+  for (int width = a.type == Type::kZ ? 16 : 32; width >= 16 && Stream::OnHopper(); width /= 2) {
+    const int most = Stream::LargestCluster(ClusterKernel(a.type, width), LuPanel::kClusterThreads);
+    if (a.rows <= most * ClusterShare(a.type, width)) return width;
+  }
+  return 0;
+}
+
 }  // namespace
 
 bool PanelQr(Backend& backend, Stream& stream, Matrix a, void* tau) {
@@ -53,25 +70,33 @@ bool PanelQr(Backend& backend, Stream& stream, Matrix a, void* tau) {
 
 // Toledo's recursion, down to the widest panel that fits.
 bool PanelLu(Backend& backend, Stream& stream, Matrix a, int64_t* pivots) {
-  const int64_t size = SizeOf(a.type), most = MostBlocks();
-  const int64_t share = std::max(kShortestShare, (a.rows - 1) / most + 1);
+  const int64_t size = SizeOf(a.type), in_cluster = ClusterWidth(a);
+  const int64_t share = in_cluster ? ClusterShare(a.type, in_cluster)
+                                   : std::max(kShortestShare, (a.rows - 1) / MostBlocks() + 1);
   const int64_t room =
       Stream::Attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) - kStaticMemory;
   const int64_t width =
-      std::bit_floor<uint64_t>(std::min<int64_t>(LuPanel::kWidest, room / (share * size)));
+      in_cluster
+          ? in_cluster
+          : std::bit_floor<uint64_t>(std::min<int64_t>(LuPanel::kWidest, room / (share * size)));
   if (width == 0) return false;
-  const int64_t blocks = (a.rows - 1) / share + 1;
-  void* board = Board(backend, blocks, a.type);
+  void* board = in_cluster ? nullptr : Board(backend, (a.rows - 1) / share + 1, a.type);
   const std::function<void(int, int)> factor = [&](int j, int cols) {
-    const int rows = a.rows - j;
+    const int rows = a.rows - j, blocks = (rows - 1) / share + 1;
     if (cols <= width) {
       LuPanel panel{{a.Block(j, rows, j, cols).data, a.ld, rows, cols, j, board},
                     static_cast<int>(share),
                     reinterpret_cast<Index*>(pivots + j)};
-      stream.LaunchTogether(Typed("FactorLuPanel", a.type), (rows - 1) / share + 1,
-                            LuPanel::kThreads, share * cols * size, &panel);
-      if (cols == a.cols) return;
-      return backend.Launch("InterchangeRows", a.cols - cols, 2 * cols, panel, a.data,
+      if (in_cluster) {
+        stream.LaunchCluster(ClusterKernel(a.type, width), blocks, LuPanel::kClusterThreads,
+                             &panel);
+      } else {
+        stream.LaunchTogether(Typed("FactorLuPanel", a.type), blocks, LuPanel::kThreads,
+                              share * cols * size, &panel);
+      }
+      const int skipped = in_cluster ? 0 : cols;
+      if (skipped == a.cols) return;
+      return backend.Launch("InterchangeRows", a.cols - skipped, 2 * cols, panel, a.data, skipped,
                             static_cast<int>(size / sizeof(int)));
     }
     const int half = (cols + width - 1) / width / 2 * width, rest = cols - half;

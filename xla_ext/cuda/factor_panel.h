@@ -1,4 +1,4 @@
-// LAPACK's geqrf and getrf for a tall matrix, by the kernels of panel_qr.cuh and panel_lu.cuh. Each
+// LAPACK's geqrf and getrf for a tall matrix, by the kernels that panel.h serves. Each
 // returns false, and does nothing, if the GPU cannot hold a few of its columns on the chip.
 #ifndef XLA_EXT_CUDA_FACTOR_PANEL_H_
 #define XLA_EXT_CUDA_FACTOR_PANEL_H_

@@ -1,4 +1,4 @@
-// Launches the kernels of fused.cu.
+// Launches the kernels of planes.cuh and fused.cuh.
 #ifndef XLA_EXT_CUDA_FUSED_PRODUCT_H_
 #define XLA_EXT_CUDA_FUSED_PRODUCT_H_
 
@@ -10,9 +10,10 @@
 namespace distlinalg {
 
 // c = alpha a b + beta c, on this part of c, with up to 800 MB from `workspace`. Returns false, and
-// does nothing, for a small product, in double precision, or on a GPU other than Hopper.
+// does nothing, where cuBLAS is faster: for a small product, in double precision, or on a GPU other
+// than Hopper. For `strict`, see fused.h.
 bool FusedProduct(Stream& stream, const std::function<void*(size_t)>& workspace, double alpha,
-                  Operand a, Operand b, double beta, Matrix c, Trapezoid part);
+                  Operand a, Operand b, double beta, Matrix c, Trapezoid part, bool strict);
 
 }  // namespace distlinalg
 

@@ -3,12 +3,13 @@
 #include "xla_ext/common/bisection.h"
 #include "xla_ext/common/secular.h"
 #include "xla_ext/cuda/chase.cuh"
+#include "xla_ext/cuda/hemv.cuh"
+#include "xla_ext/cuda/inverse.cuh"
 #include "xla_ext/cuda/panel_lu.cuh"
 #include "xla_ext/cuda/panel_qr.cuh"
+#include "xla_ext/cuda/substitute.cuh"
 
 using namespace distlinalg;
-
-constexpr int kThreadsPerBlock = 128;  // as Stream launches them
 
 __device__ Index ThreadIndex() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
 
@@ -31,16 +32,41 @@ extern "C" __global__ void FillPointers(char** pointers, char* first, Index stri
   if (i < count) pointers[i] = first + i * stride;
 }
 
-// See Backend::AssignEach. One warp takes one column of one window; sizes count words.
+// See Backend::AssignEach. One warp takes a stretch of one column of one window; sizes count words.
 extern "C" __global__ void CopyWindows(const int* __restrict__ from, Index from_ld, Index from_step,
                                        int* __restrict__ to, Index to_ld, Index to_step, Index rows,
                                        Index cols, Index count) {
-  const Index warp = ThreadIndex() / warpSize, col = warp % cols, window = warp / cols;
+  const Index warp = ThreadIndex() / warpSize, stretches = (rows - 1) / kCopiedAtOnce + 1;
+  const Index col = warp / stretches % cols, window = warp / stretches / cols;
   if (window >= count) return;
+  const Index top = warp % stretches * kCopiedAtOnce, end = min(rows, top + kCopiedAtOnce);
   from += window * from_step + col * from_ld, to += window * to_step + col * to_ld;
 #pragma unroll 8
-  for (Index row = threadIdx.x % warpSize; row < rows; row += warpSize) to[row] = from[row];
+  for (Index row = top + threadIdx.x % warpSize; row < end; row += warpSize) to[row] = from[row];
 }
+
+// a = a^H. A block of threads exchanges a tile of 32 x 32 with its mirror image.
+template <typename T>
+void Flip(T* a, Index n, Index ld) {
+  __shared__ T tiles[2][32][33];
+  const Index count = (n + 31) / 32, starts[] = {blockIdx.x % count * 32, blockIdx.x / count * 32};
+  if (starts[0] < starts[1]) return;
+  auto each = [&](auto f) {
+#pragma unroll
+    for (int k = 0; k < 2 * 32 * 32; k += kFlipThreads) {
+      const int side = k / (32 * 32), i = threadIdx.x % 32, j = k / 32 % 32 + threadIdx.x / 32;
+      const Index row = starts[side] + i, col = starts[1 - side] + j;
+      if (row < n && col < n) f(a[row + col * ld], side, i, j);
+    }
+  };
+  each([&](T& x, int side, int i, int j) { tiles[side][j][i] = x; });
+  __syncthreads();
+  each([&](T& x, int side, int i, int j) { x = Conj(tiles[1 - side][i][j]); });
+}
+
+#define DISTLINALG_FLIP_KERNEL(letter, T) \
+  extern "C" __global__ void Flip##letter(T* a, Index n, Index ld) { Flip(a, n, ld); }
+DISTLINALG_FOR_TYPES(DISTLINALG_FLIP_KERNEL)
 
 // See Backend::LogDeterminant. One warp takes one matrix; strides count real numbers.
 template <typename Real>
@@ -77,54 +103,6 @@ extern "C" __global__ void LogDeterminant64(const double* factors, Index count, 
                                             Index order, Index diagonal_stride, double* logdet,
                                             int* info) {
   LogDeterminant(factors, count, matrix_stride, order, diagonal_stride, logdet, info);
-}
-
-// Solves l x = alpha b in place for `count` vectors, one to a thread, where l is lower triangular
-// of an order up to kOrder. Strides, which may be negative, give the other kinds of triangle.
-template <typename Real>
-__device__ void Substitute(const Real* l, Index row_stride, Index col_stride, int order, int unit,
-                           Real alpha, Real* b, Index entry_stride, Index vector_stride,
-                           Index count) {
-  constexpr int kOrder = 64, kPhase = 16;
-  __shared__ __align__(16) Real below[kOrder][kOrder];  // [j][d] is l(j + d, j)
-  const bool active = ThreadIndex() < count;
-  b += ThreadIndex() * vector_stride;
-  Real x[kOrder];  // from entry j on: shifting keeps it in registers without unrolling over j
-#pragma unroll
-  for (int d = 0; d < kOrder; ++d) x[d] = active && d < order ? b[d * entry_stride] : 0;
-#pragma unroll 16
-  for (int at = threadIdx.x; at < kOrder * kOrder; at += kThreadsPerBlock) {
-    const int d = at % kOrder, j = at / kOrder;
-    const bool given = j + d < order && d >= unit;
-    below[j][d] = given ? l[(j + d) * row_stride + j * col_stride] : d == 0;
-  }
-  __syncthreads();
-  if (threadIdx.x < kOrder) below[threadIdx.x][0] = 1 / below[threadIdx.x][0];
-  __syncthreads();
-  if (!active) return;
-#pragma unroll
-  for (int first = 0; first < kOrder; first += kPhase) {
-#pragma unroll 1
-    for (int j = first; j < min(first + kPhase, order); ++j) {
-      const Real solved = x[0] * below[j][0];
-      b[j * entry_stride] = alpha * solved;
-#pragma unroll
-      for (int d = 1; d < kOrder - first; ++d) x[d - 1] = x[d] - below[j][d] * solved;
-    }
-  }
-}
-
-extern "C" __global__ void Substitute32(const float* l, Index row_stride, Index col_stride,
-                                        int order, int unit, double alpha, float* b,
-                                        Index entry_stride, Index vector_stride, Index count) {
-  Substitute<float>(l, row_stride, col_stride, order, unit, alpha, b, entry_stride, vector_stride,
-                    count);
-}
-
-extern "C" __global__ void Substitute64(const double* l, Index row_stride, Index col_stride,
-                                        int order, int unit, double alpha, double* b,
-                                        Index entry_stride, Index vector_stride, Index count) {
-  Substitute(l, row_stride, col_stride, order, unit, alpha, b, entry_stride, vector_stride, count);
 }
 
 // The kernels below give a warp a stretch of one column, of a matrix taken to be real.

@@ -4,6 +4,7 @@
 #include "xla_ext/common/targets.h"
 #include "xla_ext/cuda/handles.h"
 #include "xla_ext/cuda/mp_handlers.h"
+#include "xla_ext/cuda/own_targets.h"
 #include "xla_ext/cuda/stream.h"
 #include "xla_ext/cuda/vendor.h"
 
@@ -27,11 +28,16 @@ NB_MODULE(_cuda, m) {
   m.def("targets", [] {
     nb::dict targets = WithHandles(TileTargets());
     targets.update(WithHandles(EigensolverTargets()));
+    targets.update(WithHandles(OwnTargets()));
     targets.update(VoteTargets<Stream>());
     targets.update(MpTargets());
     return targets;
   });
-  m.def("batch_partitionable_targets", [] { return WithHandles(BatchedTargets()); });
+  m.def("batch_partitionable_targets", [] {
+    nb::dict targets = WithHandles(BatchedTargets());
+    targets.update(WithHandles(OwnBatchedTargets()));
+    return targets;
+  });
   m.def("load_kernels", [] {
     Loaded<Driver>();
     Loaded<Cublas>();

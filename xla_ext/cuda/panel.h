@@ -1,10 +1,13 @@
-// The operands of the kernels in panel_qr.cuh and panel_lu.cuh. NVRTC compiles this too.
+// The operands of the kernels in panel_qr.cuh, panel_lu.cuh and cluster_lu.cuh. NVRTC compiles this
+// too.
 #ifndef XLA_EXT_CUDA_PANEL_H_
 #define XLA_EXT_CUDA_PANEL_H_
 
 #include "xla_ext/common/scalar.h"
 
 namespace distlinalg {
+
+constexpr int kLargestCluster = 16;  // blocks
 
 struct Panel {
   static constexpr int kWidest = 64, kMostBlocks = 256;
@@ -32,6 +35,8 @@ struct QrPanel : Panel {
 
 struct LuPanel : Panel {
   static constexpr int kThreads = 512;
+  // In a cluster: a block's threads, and the bytes of the panel that each holds.
+  static constexpr int kClusterThreads = 256, kThreadBytes = 512;
 
   int share;      // the rows of a block, at least kWidest
   Index* pivots;  // counted from the matrix's first row, and from 1

@@ -5,6 +5,7 @@
 
 #include "xla_ext/cuda/letters.cuh"
 #include "xla_ext/cuda/panel.h"
+#include "xla_ext/cuda/pivots.cuh"
 #include "xla_ext/cuda/warp.cuh"
 
 namespace distlinalg {
@@ -24,25 +25,6 @@ struct Candidate {
   double size = -1;
   int row = 0;
 };
-
-template <typename T>
-double PivotSize(T x) {
-  const double size = fabs(double{Re(x)}) + fabs(double{Im(x)});
-  return size == size ? size : 0x1p1023;
-}
-
-template <typename R>
-R Quotient(R x, R y) {
-  return x / y;
-}
-
-// Dividing both by y's size first keeps it from overflowing.
-template <typename R>
-Complex<R> Quotient(Complex<R> x, Complex<R> y) {
-  const R size = fmax(fabs(y.re), fabs(y.im));
-  const Complex<R> phase{y.re / size, y.im / size};
-  return Complex<R>{x.re / size, x.im / size} * (Conj(phase) * (1 / Square(phase)));
-}
 
 template <typename T>
 void FactorLuPanel(const LuPanel& p, T* mine) {
@@ -139,11 +121,12 @@ extern __shared__ __align__(16) char dynamic_memory[];
   }
 DISTLINALG_FOR_TYPES(DISTLINALG_LU_KERNEL)
 
-// Carries that panel's interchanges out in the other columns of `matrix`, with a block of threads
-// to each, and two threads to a pivot. An entry has so many words.
-extern "C" __global__ void InterchangeRows(LuPanel p, int* matrix, int words) {
+// Carries that panel's interchanges out in the columns of `matrix`, with a block of threads to
+// each, and two threads to a pivot. It skips so many from the panel's first. An entry has so many
+// words.
+extern "C" __global__ void InterchangeRows(LuPanel p, int* matrix, int skipped, int words) {
   __shared__ int swaps[LuPanel::kWidest];
-  const int t = threadIdx.x, col = blockIdx.x + (blockIdx.x >= p.first ? p.cols : 0);
+  const int t = threadIdx.x, col = blockIdx.x + (blockIdx.x >= p.first ? skipped : 0);
   if (t < p.cols) swaps[t] = p.pivots[t] - 1 - p.first;
   __syncthreads();
   const int target = t < p.cols ? t : swaps[t - p.cols];

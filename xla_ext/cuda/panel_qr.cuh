@@ -10,20 +10,6 @@
 
 namespace distlinalg {
 
-// The sums over a warp of 8 numbers. Lanes 4 k to 4 k + 3 get number k's.
-template <typename T>
-T SumEight(T (&x)[8]) {
-#pragma unroll
-  for (int half = 4; half > 0; half /= 2) {
-    const bool upper = Warp::first() & 4 * half;
-#pragma unroll
-    for (int k = 0; k < half; ++k) {
-      x[k] = (upper ? x[half + k] : x[k]) + Opposite(upper ? x[k] : x[half + k], 4 * half);
-    }
-  }
-  return Warp::Sum<4>(x[0]);
-}
-
 // Each four lanes have an x and a y. Takes x to its sum over the blocks, by groups of 16, and y to
 // block 0's.
 template <typename T>

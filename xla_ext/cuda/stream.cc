@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "xla_ext/cuda/panel.h"
+
 namespace distlinalg {
 namespace {
 
@@ -13,7 +15,7 @@ constexpr const char* kPtx =
     ;
 template <>
 constexpr const char* kPtx<Kernels::kHopper> =
-#include "xla_ext/cuda/fused.ptx.inc"
+#include "xla_ext/cuda/hopper.ptx.inc"
     ;
 
 // A CUlibrary serves every GPU of the process.
@@ -38,6 +40,14 @@ CUfunction Function(Kernels kernels, const char* name, int bytes = 0) {
   if (bytes > 0)
     DISTLINALG_CALL(Driver, cuFuncSetAttribute, function,
                     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
+  return function;
+}
+
+// Allowed more than the 8 blocks that every GPU with clusters has room for.
+CUfunction ForClusters(const std::string& name) {
+  const CUfunction function = Function(Kernels::kHopper, name.c_str());
+  DISTLINALG_CALL(Driver, cuFuncSetAttribute, function,
+                  CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   return function;
 }
 
@@ -104,6 +114,20 @@ void Stream::LaunchTogether(const std::string& name, int64_t blocks, int threads
   DISTLINALG_CALL(Driver, cuLaunchCooperativeKernel,
                   Function(Kernels::kPortable, name.c_str(), bytes), blocks, 1, 1, threads, 1, 1,
                   bytes, stream_, &arg);
+}
+
+int Stream::LargestCluster(const std::string& name, int threads) {
+  const CUlaunchConfig config{kLargestCluster, 1, 1, static_cast<unsigned>(threads), 1, 1};
+  int blocks;
+  DISTLINALG_CALL(Driver, cuOccupancyMaxPotentialClusterSize, &blocks, ForClusters(name), &config);
+  return std::min(blocks, kLargestCluster);
+}
+
+void Stream::LaunchCluster(const std::string& name, unsigned blocks, unsigned threads, void* arg) {
+  CUlaunchAttribute shape{CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
+  shape.value.clusterDim = {blocks, 1, 1};
+  const CUlaunchConfig config{blocks, 1, 1, threads, 1, 1, 0, stream_, &shape, 1};
+  DISTLINALG_CALL(Driver, cuLaunchKernelEx, &config, ForClusters(name), &arg, nullptr);
 }
 
 void Stream::LaunchPacked(const char* name, int64_t blocks, int threads, void** args,

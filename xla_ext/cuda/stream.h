@@ -16,7 +16,7 @@ inline std::string Typed(const char* kernel, Type type) {
   return kernel + std::string(kUpperCase[type]);
 }
 
-enum class Kernels { kPortable, kHopper };  // of kernels.cu, and of fused.cu
+enum class Kernels { kPortable, kHopper };  // of kernels.cu, and of hopper.cu
 
 class Stream {
  public:
@@ -51,7 +51,11 @@ class Stream {
   // argument.
   void LaunchTogether(const std::string& kernel, int64_t blocks, int threads, int bytes, void* arg);
 
+  // On Hopper: one cluster of blocks, which reach each other's shared memory.
+  void LaunchCluster(const std::string& kernel, unsigned blocks, unsigned threads, void* arg);
+
   // Of the current GPU.
+  static int LargestCluster(const std::string& kernel, int threads);
   static int Attribute(CUdevice_attribute attribute);
   static bool OnHopper();
 

@@ -34,12 +34,14 @@ struct Driver {
   DISTLINALG_IMPORT("cuda", cuLaunchCooperativeKernel);
   DISTLINALG_IMPORT("cuda", cuFuncSetAttribute);
   DISTLINALG_IMPORT("cuda", cuLaunchKernel);
+  DISTLINALG_IMPORT("cuda", cuLaunchKernelEx);
   DISTLINALG_IMPORT("cuda", cuLibraryGetKernel);
   DISTLINALG_IMPORT("cuda", cuLibraryLoadData);
   DISTLINALG_IMPORT("cuda", cuMemcpyDtoDAsync);
   DISTLINALG_IMPORT("cuda", cuMemcpyDtoHAsync);
   DISTLINALG_IMPORT("cuda", cuMemcpyHtoDAsync);
   DISTLINALG_IMPORT("cuda", cuMemsetD8Async);
+  DISTLINALG_IMPORT("cuda", cuOccupancyMaxPotentialClusterSize);
   DISTLINALG_IMPORT("cuda", cuStreamCreate);
   DISTLINALG_IMPORT("cuda", cuStreamSynchronize);
   DISTLINALG_IMPORT("cuda", cuStreamWaitEvent);

@@ -20,6 +20,15 @@ Complex<R> Opposite(Complex<R> x, int bits) {
   return {Opposite(x.re, bits), Opposite(x.im, bits)};
 }
 
+template <typename T>
+T FromLane(T x, int lane) {
+  return __shfl_sync(~0u, x, lane);
+}
+template <typename R>
+Complex<R> FromLane(Complex<R> x, int lane) {
+  return {FromLane(x.re, lane), FromLane(x.im, lane)};
+}
+
 struct Warp {
   static constexpr int kCount = 32;
 
@@ -48,6 +57,22 @@ struct Warp {
     return total;
   }
 };
+
+// The sums over a warp of 8 numbers. Lanes 4 k to 4 k + 3 get number k's.
+template <typename T>
+T SumEight(T (&x)[8]) {
+#pragma unroll
+  for (int half = 4; half > 0; half /= 2) {
+    const bool upper = Warp::first() & 4 * half;
+#pragma unroll
+    for (int k = 0; k < half; ++k) {
+      T kept = x[k], given = x[half + k];
+      if (upper) kept = x[half + k], given = x[k];
+      x[k] = kept + Opposite(given, 4 * half);
+    }
+  }
+  return Warp::Sum<4>(x[0]);
+}
 
 // Reads what another block has written, past this multiprocessor's cache.
 template <typename T>

@@ -13,6 +13,7 @@ from jax import lax
 from jax.sharding import PartitionSpec
 
 from .._jax.batched import batched_call
+from .._jax.buffers import materialized
 from .._jax.resharding import Axes
 from .._kernels import scaling, spectra
 from .._kernels.failures import nan_where
@@ -28,7 +29,8 @@ def adjoint(a: jax.Array) -> jax.Array:
 
 def hermitian(a: jax.Array, read: str) -> jax.Array:
     if read == "both":
-        return a / 2 + adjoint(a) / 2
+        # With one constant for both, XLA:GPU would store a / 2, and take two passes.
+        return a / 2 + adjoint(a) * materialized(jnp.asarray(0.5, a.real.dtype))
     strict = jnp.triu(a, 1) if read == "upper" else jnp.tril(a, -1)
     return strict + adjoint(strict) + jnp.triu(jnp.tril(a.real))
 
@@ -69,6 +71,11 @@ def posv(a: jax.Array, rows: jax.Array, *, peers: int) -> Sequence[jax.Array]:
     """U, rows A^-1, log det A and info, from a's upper triangle. LAPACK sees rows as columns."""
     scalars = [((), jnp.finfo(a.dtype).dtype), ((), jnp.int32)]
     return batched_call("posv", [a, rows], scalars, overwrites=2, peers=peers)
+
+
+def small_inverse(a: jax.Array) -> jax.Array:
+    """On a GPU, in double precision, up to order 64. NaN unless a is positive definite."""
+    return batched_call("small_inverse", [a], [], overwrites=1, peers=1)[0]
 
 
 def portable_posv(a: jax.Array, rows: jax.Array) -> Sequence[jax.Array]:

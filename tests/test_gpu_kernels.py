@@ -1,0 +1,94 @@
+"""The tile kernels, at sizes that reach each branch of a GPU's own. CPUs run smaller ones."""
+
+import jax
+import numpy as np
+import pytest
+
+from jax_plugins.distlinalg._api.arguments import DTYPES
+from jax_plugins.distlinalg._conformance.matrices import adjoint, positive, random
+from jax_plugins.distlinalg._kernels import Buffer, NativeKernels
+from jax_plugins.distlinalg._providers import local
+
+
+@pytest.fixture
+def kernels():
+    return NativeKernels(1, jax.default_backend() == "gpu", fused=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("n", "sides"), [(1, 5), (33, 7), (200, 70), (601, 131), (290, 4104)])
+def test_substitution(kernels, dtype, n, sides):
+    t = (random((n, n), dtype) / n + np.diag(1 + random((n,), dtype) / 5)).astype(dtype)
+    b, forms = random((n, sides), dtype), list(np.ndindex(2, 2, 2))
+
+    def solve(t, b, left, lower, flip):
+        x, window = Buffer(b if left else b.T), Buffer(t).whole
+        kinds = {"left": bool(left), "lower": bool(lower), "unit": bool(left and flip)}
+        kernels.trsm(window.H if flip else window, x.whole, alpha=-2, **kinds)
+        return x.array
+
+    found = jax.jit(lambda t, b: [solve(t, b, *form) for form in forms])(t, b)
+    for x, (left, lower, flip) in zip(map(np.asarray, found), forms, strict=True):
+        m = np.tril(t) if lower else np.triu(t)
+        m = np.where(np.eye(n) * left * flip, 1, adjoint(m) if flip else m)
+        residual = (m @ x if left else (x @ m).T) + 2 * b
+        assert abs(residual).max() < 16 * np.finfo(dtype).eps * abs(x).max(), (left, lower, flip)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("m", "n"), [(5, 5), (1500, 77), (8192, 40), (16001, 50), (33000, 70)])
+def test_lu_of_a_panel(kernels, dtype, m, n):
+    m = m if kernels.on_gpu else min(m, 2 * n)
+    a = random((m, n), dtype)
+    a[:, n // 2], a[m // 2], a[-1] = 0, a[1], -a[1]  # a zero pivot, and ties
+
+    def factor(a):
+        panel = Buffer(a.T)
+        return kernels.getrf(panel.whole), panel.array.T
+
+    pivots, factors = map(np.asarray, jax.jit(factor)(a))
+    for i, pivot in enumerate(pivots - 1):
+        a[[i, pivot]] = a[[pivot, i]]
+    lower, upper = np.tril(factors, -1) + np.eye(m, n), np.triu(factors[:n])
+    assert abs(lower).max() <= (1.5 if np.iscomplexobj(a) else 1)
+    assert abs(lower @ upper - a).max() < n * np.finfo(dtype).eps * abs(upper).max()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("rows", "cols"), [(1, 1), (2, 3)])
+def test_blocks_of_a_hermitian_product_sum_to_the_whole(kernels, dtype, rows, cols):
+    if not kernels.on_gpu:
+        pytest.skip("the kernel is a GPU's")
+    n = 1302
+    a, x = random((n, n), dtype), random((n, 2), dtype)
+    a, y, half_product = a + adjoint(a), np.zeros_like(x), jax.jit(kernels.half_product)
+    for i in np.split(np.arange(n), rows):
+        for j in np.split(np.arange(n), cols):
+            across, down = half_product(a[np.ix_(i, j)], np.array([i[0], j[0]], np.int32), x)
+            y[i] += np.asarray(across)
+            y[j] += np.asarray(down)
+    exact = a.astype("complex128") @ x
+    assert abs(y - exact).max() < 8 * np.finfo(dtype).eps * abs(exact).max()
+
+
+@pytest.mark.parametrize(("dtype", "n"), [("float64", 64), ("complex128", 37)])
+def test_small_inverses(kernels, dtype, n):
+    if not kernels.on_gpu:
+        pytest.skip("the kernel is a GPU's")
+    a = positive(n, dtype, condition=100)
+    found = np.asarray(jax.jit(local.small_inverse)(np.stack([a, a - np.eye(n) * a[0, 0], 2 * a])))
+    assert abs(found[::2] @ a - np.eye(n) / [[[1]], [[2]]]).max() < 1e-13
+    assert np.isnan(found[1]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_cholesky_of_a_lower_triangle(kernels, dtype):
+    a = positive(301, dtype, condition=10)
+
+    def factor(a):
+        tile = Buffer(a)
+        return kernels.potrf(tile.whole.H), tile.array
+
+    info, found = map(np.asarray, jax.jit(factor)(np.tril(a) + np.triu(np.ones_like(a), 1)))
+    assert info == 0 and (np.triu(found, 1) == np.triu(np.ones_like(a), 1)).all()
+    assert abs(np.tril(found) - np.linalg.cholesky(a)).max() < 30 * np.finfo(dtype).eps

@@ -1,0 +1,45 @@
+// The operands of the smaller kernels of kernels.cu. NVRTC compiles this too.
+#ifndef XLA_EXT_CUDA_OPERANDS_H_
+#define XLA_EXT_CUDA_OPERANDS_H_
+
+#include "xla_ext/common/scalar.h"
+
+namespace distlinalg {
+
+constexpr int kCopiedAtOnce = 1024;  // words, by a warp
+constexpr int kFlipThreads = 256;
+
+// l x = alpha b, in place, for a lower triangle. Negative strides give an upper one.
+struct Substitution {
+  static constexpr int kLargestOrder = 256, kThreads = 256;
+  // For entries of this size: as many as fit, if that still leaves every multiprocessor work.
+  static constexpr int WarpSides(int size, Index count) { return count > 4096 ? 32 / size : 2; }
+
+  const void* triangle;
+  Index row_stride, col_stride;
+  int order;
+  bool unit, conjugate;
+  double alpha;
+  void* sides;
+  Index entry_stride, side_stride, count;
+};
+
+constexpr int kLargestInverse = 64, kInverseThreads = 256;
+
+// A rank's block of a Hermitian matrix times kVectors vectors. All are row-major.
+struct Hemv {
+  static constexpr int kSide = 256, kVectors = 2, kThreads = 128;
+  // How many of the whole matrix's tiles so many rows or columns may meet.
+  static constexpr int Tiles(int size) { return (size + 2 * kSide - 2) / kSide; }
+
+  const void* block;
+  int rows, cols;
+  const int* corner;    // its first row and column in the whole matrix
+  const void* vectors;  // whole, and longer than any block reaches
+  // The terms of the block's rows, from each tile column; and of its mirror image, from each row.
+  void *across, *down;
+};
+
+}  // namespace distlinalg
+
+#endif  // XLA_EXT_CUDA_OPERANDS_H_
