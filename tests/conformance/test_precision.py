@@ -6,7 +6,7 @@ import pytest
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg import _plan
-from jax_plugins.distlinalg._algorithms import tsqr
+from jax_plugins.distlinalg._algorithms import refinement, tsqr
 from jax_plugins.distlinalg._api.arguments import DTYPES
 from jax_plugins.distlinalg._conformance.checks import (
     assert_orthonormal,
@@ -15,6 +15,7 @@ from jax_plugins.distlinalg._conformance.checks import (
     norm,
 )
 from jax_plugins.distlinalg._conformance.matrices import adjoint, positive, random, unitary
+from jax_plugins.distlinalg._routines import factored
 
 pytestmark = [pytest.mark.composite, pytest.mark.distributed]
 N = 75
@@ -83,6 +84,38 @@ def test_refinement_hides_no_failure(fast, assume_a):
     a[3, :2, :2] = [[1, x], [x, x * x - 1e-12]] if assume_a == "pos" else [[1, x], [0.75, 0.75 * x]]
     a[4, 0, 0] = 1
     assert np.isnan(fast.each(lambda a, b: dl.solve(a, b, assume_a=assume_a), a, b)).all()
+
+
+def slopes(assume_a):
+    """The gradient of a loss on the solution, and the solution's tangent."""
+
+    def job(a, b):
+        solve = lambda a, b: dl.solve(a, b, assume_a=assume_a)
+        by_a, by_b = jax.grad(lambda *xs: (b[::-1] * solve(*xs)).sum().real, (0, 1))(a, b)
+        return by_a, by_b, jax.jvp(solve, (a, b), (a.T, b[::-1]))[1]
+
+    return job
+
+
+def assert_slopes(a, b, found):
+    x, y = np.linalg.solve(a, b), np.linalg.solve(a.T, b[::-1])
+    exact = -np.outer(y, x), y, np.linalg.solve(a, b[::-1] - a.T @ x)
+    for ours, right in zip(found, exact, strict=True):
+        assert norm(np.atleast_2d(ours - right)) < 1e-14 * np.linalg.cond(a) * np.linalg.norm(right)
+
+
+@pytest.mark.parametrize(("dtype", "assume_a"), [("float64", "pos"), ("complex128", "gen")])
+def test_derivatives_refine_with_the_same_factor(fast, monkeypatch, dtype, assume_a):
+    a, b = systems(dtype, assume_a)[0][0], random((N,), dtype)
+    monkeypatch.setattr(factored.FactoredSolve, "_substitute", lambda _, __, b, ___: b * np.nan)
+    assert_slopes(a, b, fast.run(slopes(assume_a), a, b))
+
+
+@pytest.mark.parametrize("failing", ["first", "second"])
+def test_derivatives_where_a_refinement_fails(fast, monkeypatch, failing):
+    a, b = systems("float64", "gen")[0][4 if failing == "first" else 0], random((N,))
+    monkeypatch.setattr(refinement, "resolve", lambda a, b, *_, **__: (b.local, np.False_))
+    assert_slopes(a, b, fast.run(slopes("gen"), a, b))
 
 
 def tall_matrices(dtype, m=400, n=12):

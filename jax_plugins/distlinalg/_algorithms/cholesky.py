@@ -6,7 +6,7 @@ XLA's arrays are row-major, which makes U the factor that LAPACK and cuSOLVERMp 
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -21,18 +21,25 @@ from .panels import shortened, stages
 from .tiled import Tiled, as_stored, pad_diagonal
 
 
+class Inexact(Protocol):
+    """The choices of a factorization that only has to precondition."""
+
+    terms: Buffer  # which `divide` may update
+
+    def divide(self, a: Tiled, k: Index, diagonal: Window) -> None:
+        """Replaces the triangular solve that finishes row k."""
+
+    def kernels(self, k: Index) -> Kernels:
+        """For the updates by that row."""
+
+
 @phase("factor")
 def factor(
-    matrix: Matrix,
-    kernels: Kernels,
-    *,
-    divide: Callable[[Tiled, Index, Window], None] | None = None,
-    give_up: bool = False,
+    matrix: Matrix, kernels: Kernels, inexact: Inexact | None = None
 ) -> tuple[Matrix, jax.Array]:
     """Right-looking. Also returns the info of the tiles that this rank owns.
 
-    `divide` replaces the triangular solve that finishes a row. With `give_up`, all ranks learn of
-    a failure at once, and stop.
+    If it is `inexact`, all ranks learn of a failure at once, and stop.
     """
     a = as_stored(matrix, kernels)
     rows, cols, grid = a.rows, a.cols, a.grid
@@ -41,40 +48,42 @@ def factor(
     def finish_row(k: Index) -> None:
         diagonal = a[rows.at(k), cols.at(k)]
         failed = kernels.potrf(diagonal)
-        failed = grid.max(failed) if give_up else failed
+        failed = grid.max(failed) if inexact else failed
         first_failure = (info.array == 0) & (failed > 0)
         info.array = jnp.where(first_failure, k * rows.block + failed, info.array)
         # U(k, k+1:) = U(k, k)^-H A(k, k+1:)
         if grid.cols > 1:
             diagonal = a.diagonal_panel(k, grid.sum_across).whole
-        if divide:
-            divide(a, k, diagonal)
+        if inexact:
+            inexact.divide(a, k, diagonal)
         else:
             # A flipped matrix stores L, and kernels name the triangle that is stored.
             kernels.trsm(diagonal.H, a[rows.at(k), cols.after(k)], lower=diagonal.adjoint)
 
     def update(
-        i: TileRange, panel: Buffer, mirror: Buffer, row: TileRange | slice = slice(None)
+        k: Index, i: TileRange, panel: Buffer, mirror: Buffer, row: TileRange | slice = slice(None)
     ) -> None:
-        # A(i, i:) -= U(row, i)^H U(row, i:), with that row of U in my columns and in my rows
+        # A(i, i:) -= U(k, i)^H U(k, i:), with that row of U in my columns and in my rows
         j = dataclasses.replace(cols.onward(i.lo), skip=i.skip)
-        kernels.herk(-1, mirror[row, i].H, panel[row, j], a[i, j])
+        (inexact.kernels(k) if inexact else kernels).herk(
+            -1, mirror[row, i].H, panel[row, j], a[i, j]
+        )
 
     def step(first: int, k: Index) -> None:
         finish_row(k)
         if grid.size == 1:
-            update(rows.after(k), a, a, rows.at(k))
+            update(k, rows.after(k), a, a, rows.at(k))
         else:
             panel = a.row_panel(k, first)
-            update(rows.after(k), panel, a.for_my_rows(panel, first))
+            update(k, rows.after(k), panel, a.for_my_rows(panel, first))
 
     def step_ahead(first: int, k: Index) -> None:
         # Row k alone is brought up to date, and sets out while the rest is.
-        update(rows.at(k).when(k > 0), last[0], last[1])
+        update(k - 1, rows.at(k).when(k > 0), last[0], last[1])
         finish_row(k)
         panel = a.row_panel(k, first)
         mirror = a.for_my_rows(panel, first)
-        update(rows.after(k).when(k > 0), last[0], last[1])
+        update(k - 1, rows.after(k).when(k > 0), last[0], last[1])
         last[0].array, last[1].array = panel.array, mirror.array
 
     lines = (cols, rows) if kernels.overlaps and grid.size > 1 else ()
@@ -82,7 +91,8 @@ def factor(
     for stage in stages(rows.tiles, grid):
         last[:] = (shortened(x, line, stage.start) for x, line in zip(last, lines, strict=True))
         each = functools.partial(step_ahead if last else step, stage.start)
-        sweep(stage, each, a, info, *last, until=info if give_up else None)
+        terms = [inexact.terms] if inexact else []
+        sweep(stage, each, a, info, *last, *terms, until=info if inexact else None)
     return a.matrix(), info.array
 
 

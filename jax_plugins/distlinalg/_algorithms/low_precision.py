@@ -2,48 +2,42 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._kernels import Buffer, NativeKernels, Window, dot, sweep
+from .._jax.fusion import item, update_in_dim
+from .._kernels import Buffer, NativeKernels, Window, sweep
 from .._layout import Index, Matrix, Tiling, ceil_div
-from . import cholesky, lu, triangular
+from . import cholesky, grading, lu, triangular
 from .tiled import Tiled, pad_diagonal
 
-# Solves for a few replicated columns. With it comes the row at which the factorization broke down.
-type Preconditioner = tuple[Callable[[Matrix], Matrix], jax.Array]
-
-_SMALLEST_HALF = 64
 # Up to this condition number, a tile's inverse is as good as a solve with it.
 _TAME = 3
+# One term errs by about 2^-13 of a row's square, which must stay well below the least pivot's.
+_MOST_GROWTH = 64
 _FEW_COLUMNS = 4
-_STAGES = 3
+_STAGES = {False: 3, True: 8}  # on CPUs, and on GPUs
 
 
-def _inverse(u: jax.Array, kernels: NativeKernels) -> jax.Array:
-    """Of upper triangles. Both halves go as one batch, so there are log n steps and not n."""
-    n = u.shape[-1]
-    if n % 2 or n < 2 * _SMALLEST_HALF:
-        return lax.linalg.triangular_solve(u, jnp.broadcast_to(jnp.eye(n, dtype=u.dtype), u.shape))
-    h = n // 2
-    first, second = _inverse(jnp.stack([u[..., :h, :h], u[..., h:, h:]]), kernels)
-    # XLA:GPU would take most of a minute to tune its own products of all these sizes.
-    corner = -kernels.products(kernels.products(first, u[..., :h, h:]), second)
-    return jnp.block([[first, corner], [jnp.zeros_like(corner), second]])
+class Factors(NamedTuple):
+    tiles: Matrix
+    order: Any = None  # of LU's rows
+
+
+def single(dtype: Any) -> str:
+    return "complex64" if jnp.issubdtype(dtype, jnp.complexfloating) else "float32"
 
 
 def _times(a: jax.Array, x: jax.Array, *, adjoint: bool) -> jax.Array:
     """op(a) x. XLA fuses a slice into a sum, but copies it for a product."""
-    if x.shape[1] > _FEW_COLUMNS:
-        return dot(a.conj().T if adjoint else a, x)
     sums = [(a.conj() * v[:, None]).sum(0) if adjoint else (a * v).sum(1) for v in x.T]
     return jnp.stack(sums, axis=1)
 
 
-def _solve(u: Matrix, rhs: Matrix) -> Matrix:
+def _solve(u: Matrix, rhs: Matrix, count: int) -> Matrix:
     """(U^H U)^-1 B, where U's diagonal tiles are inverted. No step waits for the host."""
     (rows, cols), grid, (n, width) = u.lines(), u.grid, rhs.shape
     block = rows.block
@@ -76,8 +70,8 @@ def _solve(u: Matrix, rhs: Matrix) -> Matrix:
         known = _times(row(k)[:, start:], solved[start:], adjoint=False)
         solve_tile(k, grid.broadcast(known, rows.owns(k)), adjoint=False)
 
-    # Shapes are static, so a stage reads its rows from where the first one's diagonal is.
-    length = ceil_div(rows.tiles, _STAGES)
+    # Shapes are static, so each of `count` stages reads its rows from its first diagonal tile on.
+    length = ceil_div(rows.tiles, count)
     stages = [range(k, min(k + length, rows.tiles)) for k in range(0, rows.tiles, length)]
     for stage in stages:
         sweep(stage, functools.partial(forward, stage.start), x, mine)
@@ -86,35 +80,95 @@ def _solve(u: Matrix, rhs: Matrix) -> Matrix:
     return rhs.with_local(x.array[:n])
 
 
-def by_cholesky(tiling: Tiling, exact: NativeKernels, a: Matrix, terms: Index) -> Preconditioner:
-    matrix, kernels = pad_diagonal(tiling.enter(a)), dataclasses.replace(exact, terms=terms)
+@dataclasses.dataclass(frozen=True)
+class Preconditioner:
+    tiling: Tiling
+    exact: NativeKernels
 
-    def divide(a: Tiled, k: Index, diagonal: Window) -> None:
-        u_kk = jnp.triu(
-            (a.diagonal_panel(k, lambda x: x) if diagonal.buffer is a else diagonal.buffer).array
-        )
-        inverse = Buffer(_inverse(u_kk, kernels))
+    hermitian = False
+
+    def entered(self, a: Matrix, order: Any = None) -> Factors:
+        return Factors(pad_diagonal(self.tiling.enter(a)), order)
+
+    def factor(self, a: Matrix, terms: Index) -> tuple[Factors, jax.Array, Index]:
+        """For a matrix in blocks. Also gives the row where it broke down, and the fewest terms."""
+        raise NotImplementedError
+
+    def solve(self, factors: Factors, b: Matrix, *, adjoint: bool) -> Matrix:
+        """For a few replicated columns."""
+        raise NotImplementedError
+
+
+class _Rows:
+    """A `cholesky.Inexact` that gives each tile row as many terms as it needs.
+
+    A kernel matrix has a few large eigenvalues above a floor of noise. Its first rows cancel those,
+    and need three terms. The rest of it does with one.
+    """
+
+    def __init__(self, exact: NativeKernels, terms: Index, count: int):
+        self.exact, self.terms = exact, Buffer(jnp.full(count, terms, jnp.int32))
+
+    def kernels(self, k: Index) -> NativeKernels:
+        return dataclasses.replace(self.exact, terms=item(self.terms.array, jnp.maximum(k, 0)))
+
+    def divide(self, a: Tiled, k: Index, diagonal: Window) -> None:
+        """Also leaves the diagonal tile inverted."""
+        held = a.diagonal_panel(k, lambda x: x) if diagonal.buffer is a else diagonal.buffer
+        u_kk, inverse = jnp.triu(held.array), Buffer(jnp.eye(a.rows.block, dtype=a.dtype))
+        self.exact.trsm(Buffer(u_kk).whole, inverse.whole)
+        squares = abs(u_kk) ** 2
+        pivots, sums = squares.diagonal(), squares.sum(1)
+        # The rest of a row is taken to be like its part in this tile.
+        growth = (pivots + (sums - pivots) * (a.rows.tiles - k)).max() / pivots.min()
+        steep = a.grid.max(jnp.where(a.rows.owns(k), growth, 0)) > _MOST_GROWTH
+        terms = jnp.where(steep, 3, item(self.terms.array, k))
+        self.terms.array = update_in_dim(self.terms.array, terms[None], k, 0)
+
         # Only a GPU gains by the product, and only there may it overwrite its own factor.
-        tame = jnp.linalg.norm(u_kk) * jnp.linalg.norm(inverse.array) <= _TAME * len(u_kk)
-        tame &= kernels.on_gpu
+        tame = jnp.sqrt(sums.sum()) * jnp.linalg.norm(inverse.array) <= _TAME * len(u_kk)
+        tame &= (terms == 1) & self.exact.on_gpu
         here, by_product, by_solve = a.rows.at(k), *(a.cols.after(k).when(c) for c in (tame, ~tame))
+        kernels = self.kernels(k)
         kernels.gemm(1, inverse.whole.H, a[here, by_product], a[here, by_product], beta=0)
         kernels.trsm(diagonal.H, a[here, by_solve])
         kernels.copy(inverse.whole, a[here, a.cols.at(k)])
 
-    u, info = cholesky.factor(matrix, kernels, divide=divide, give_up=True)
-    return functools.partial(_solve, u), info
 
+class ByCholesky(Preconditioner):
+    hermitian = True
 
-def by_lu(tiling: Tiling, exact: NativeKernels, a: Matrix, terms: Index) -> Preconditioner:
-    matrix, kernels = pad_diagonal(tiling.enter(a)), dataclasses.replace(exact, terms=terms)
-    factors, pivots = lu.factor(matrix, kernels)
-    order = lax.linalg.lu_pivots_to_permutation(pivots, matrix.shape[0])
+    def factor(self, a: Matrix, terms: Index) -> tuple[Factors, jax.Array, Index]:
+        matrix = self.entered(a).tiles
+        rows = _Rows(self.exact, terms, matrix.layout.rows.tiles)
+        u, info = cholesky.factor(matrix, self.exact, rows)
+        # Only the rows before a breakdown have had a part in it.
+        used = (jnp.arange(len(rows.terms.array)) + 1) * u.layout.rows.block < jnp.where(
+            info > 0, info, a.shape[0]
+        )
+        return Factors(u), info, jnp.where(used, rows.terms.array, 3).min()
 
-    def solve(b: Matrix) -> Matrix:
-        b = b.with_local(b.local[order])
-        for lower in (True, False):
-            b = triangular.solve_narrow(factors, b, exact, lower=lower, adjoint=False, unit=lower)
+    def solve(self, factors: Factors, b: Matrix, *, adjoint: bool) -> Matrix:
+        if b.shape[1] <= _FEW_COLUMNS:
+            return _solve(factors.tiles, b, _STAGES[self.exact.on_gpu])
+        kinds = {"lower": False, "unit": False, "inverted": True}
+        for flip in (True, False):
+            b = triangular.solve_narrow(factors.tiles, b, self.exact, adjoint=flip, **kinds)
         return b
 
-    return solve, jnp.int32(0)
+
+class ByLU(Preconditioner):
+    def factor(self, a: Matrix, terms: Index) -> tuple[Factors, jax.Array, Index]:
+        kernels = dataclasses.replace(self.exact, terms=terms)
+        factors, pivots = lu.factor(self.entered(a).tiles, kernels)
+        order = lax.linalg.lu_pivots_to_permutation(pivots, a.shape[0])
+        return Factors(factors, order), jnp.int32(0), terms
+
+    def solve(self, factors: Factors, b: Matrix, *, adjoint: bool) -> Matrix:
+        tiles, order = factors
+        b = b if adjoint else b.with_local(b.local[order])
+        for lower in (not adjoint, adjoint):
+            b = triangular.solve_narrow(
+                tiles, b, self.exact, lower=lower, adjoint=adjoint, unit=lower
+            )
+        return b.with_local(b.local[grading.inverse(order)]) if adjoint else b

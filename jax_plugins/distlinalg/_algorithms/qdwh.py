@@ -5,7 +5,8 @@ The weights are Nakatsukasa, Bai and Gygi's. A step takes 10 n^3 / 3 flops, in f
 A step X <- (1 + c X X^H)^-1 (a + b X X^H) X moves every singular value in (0, 1] towards 1. By
 Cholesky it is backward stable for c up to about 100, which multiplies the small ones by 19. Larger
 weights would need a QR factorization that costs as much as five such steps and twice the memory.
-So that step is repeated until no singular value is small, and then three more converge.
+So that step is repeated until no singular value is small, and then a few more converge. The
+last are Newton and Schulz's, X <- X + (1 - X X^H) X / 2, whose products round less than solves do.
 
 The rounding errors of such a step are small in each row and each column, so a graded matrix keeps
 its small singular values, however many steps it takes them to grow.
@@ -20,28 +21,33 @@ import numpy as np
 from jax import lax
 
 from .._jax.buffers import after, read_first
-from .._jax.fusion import item
+from .._jax.fusion import item, loop
 from .._jax.phases import phase
 from .._kernels import Kernels
 from .._layout import Index, Matrix
 from . import cholesky, product, triangular
+from .tiled import hermitian
 
 _SMALL = 0.045  # the lower end of the singular values for which the best c is 100
 _NOISY_STEP = 2
 _ATTEMPTS = 3
 
 
-def schedule(low: float, eps: float) -> np.ndarray:
-    """The weights (a, b, c) of each step, for singular values from `low` to 1."""
+def schedule(low: float, eps: float) -> tuple[np.ndarray, int]:
+    """For singular values from `low` to 1: the weights (a, b, c) of each of Halley's steps, and how
+    many of Newton and Schulz's follow."""
     weights = []
-    while 1 - low > 4 * eps:
+    while 1 - low > eps**0.25 / 2:
         d = (4 * (1 - low**2) / low**4) ** (1 / 3)
         root = math.sqrt(1 + d)
         a = root + math.sqrt(8 - 4 * d + 8 * (2 - low**2) / (low**2 * root)) / 2
         b = (a - 1) ** 2 / 4
         weights.append((a, b, a + b - 1))
         low *= (a + b * low**2) / (1 + (a + b - 1) * low**2)
-    return np.array(weights)
+    gap, count = 1 - low, 0
+    while gap > eps / 4:
+        gap, count = 1.5 * gap**2, count + 1
+    return np.array(weights), count
 
 
 def _noise(like: Matrix, seed: Index) -> jax.Array:
@@ -62,7 +68,7 @@ def unitary_factor(matrix: Matrix, grading: Index, kernels: Kernels) -> tuple[Ma
     """
     n, grid, limits = matrix.shape[0], matrix.grid, jnp.finfo(matrix.stored.dtype)
     eps = float(limits.eps)
-    weights = schedule(0.99 * _SMALL, eps)
+    weights, last_steps = schedule(0.99 * _SMALL, eps)
     table = jnp.asarray(weights, limits.dtype)
     # The steps in which noise grows to full size. If that fails, other noise is tried.
     attempt = len(table) + math.ceil(math.log(n * n / eps, weights[0, 0]))
@@ -104,4 +110,15 @@ def unitary_factor(matrix: Matrix, grading: Index, kernels: Kernels) -> tuple[Ma
 
     start = -wait, jnp.int32(0), matrix.local
     _, stage, x = lax.while_loop(lambda s: (s[0] < most) & (s[1] < len(table)), step, start)
-    return matrix.with_local(x * (1 / norm)), stage == len(table)
+
+    def last_step(_: Index, x: jax.Array) -> jax.Array:
+        old = matrix.with_local(x)
+        gram = product.gram(old, kernels)
+        excess = hermitian(
+            gram.with_local(gram.identity().local - gram.local), "upper", gram.layout
+        )
+        return x + product.summa(excess, old, old.layout.rows.block, kernels).local / 2
+
+    return matrix.with_local(loop(range(last_steps), last_step, x * (1 / norm))), stage == len(
+        table
+    )

@@ -12,7 +12,6 @@ large for their rows. The others are rounding, which would hide them.
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +24,7 @@ from .._jax.phases import phase
 from .._kernels.scaling import magnitudes
 from .._layout import Index, Matrix
 from . import residuals
-from .low_precision import Preconditioner
+from .low_precision import Factors, Preconditioner, single
 from .residuals import moduli
 
 # A try ends once its progress falls behind the rate that would finish in this many steps.
@@ -65,10 +64,6 @@ def _power_of_two(x: jax.Array) -> jax.Array:
     return jnp.where(x == 0, 1, jnp.frexp(x)[0] / x)
 
 
-def _single(x: jax.Array) -> str:
-    return "complex64" if jnp.iscomplexobj(x) else "float32"
-
-
 def _largest(a: jax.Array, axis: int) -> jax.Array:
     return magnitudes(a).max(axis)
 
@@ -99,10 +94,10 @@ class _System:
     left: jax.Array
     right: jax.Array
     b: Matrix
-    hermitian: bool
-    precondition: Callable[[Matrix], Matrix]
+    method: Preconditioner
+    factors: Factors
     size: jax.Array  # the typical norm of a row
-    on_gpu: bool
+    adjoint: bool = False  # whether the factors are those of the adjoint
 
     @property
     def eps(self) -> float:
@@ -118,8 +113,13 @@ class _System:
 
     def _nearly_solve(self, r: jax.Array) -> jax.Array:
         scale = _power_of_two(_largest(r, 0))
-        rounded = self.b.resized(r.shape).with_local((scale * r).astype(_single(r)))
-        return self.precondition(rounded).local / scale
+        rounded = self.b.resized(r.shape).with_local((scale * r).astype(single(r.dtype)))
+        return self.method.solve(self.factors, rounded, adjoint=self.adjoint).local / scale
+
+    def _times(self, x: jax.Array) -> jax.Array:
+        if self.method.hermitian:
+            return residuals.hermitian_times(self.a, x, self.method.exact)
+        return residuals.times(self.a, x, self.method.exact.on_gpu)
 
     def _column_scales(self, b: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Two factors, whose product might overflow, that bring each column of L b near 1."""
@@ -137,17 +137,16 @@ class _System:
 
         def step(s: _State) -> _State:
             z, alpha, rho = self._nearly_solve(s.r), jnp.ones_like(s.rho), s.rho
-            if self.hermitian:
+            if self.method.hermitian:
                 rho = _inner(s.r, z)
                 z += jnp.where(s.rho > 0, rho / s.rho, 0) * s.direction
-            az = self.left * residuals.times(self.a, self.right * z, self.on_gpu)
-            if self.hermitian:
+            az = self.left * self._times(self.right * z)
+            if self.method.hermitian:
                 curvature = _inner(z, az)
                 alpha = jnp.where(curvature > 0, rho / curvature, jnp.nan)
             x, r = (jnp.where(s.excess <= 0, y, y + alpha * d) for y, d in ((s.x, z), (s.r, -az)))
-            enough = max(1, self.norm_limit / 8) * self._roundoff(x, b)
             # Were the matrix singular or indefinite, the random column could not get this far.
-            in_norm = _norms(r) / jnp.where(probe, 0.01 / n * _norms(b), enough)
+            in_norm = _norms(r) / jnp.where(probe, 0.01 / n * _norms(b), self._roundoff(x, b))
             by_entry = jnp.where(r == 0, 0, moduli(r) / goal).max(0)
             excess = jnp.log(jnp.minimum(in_norm, by_entry))
             excess = jnp.nan_to_num(excess, nan=jnp.inf, posinf=jnp.inf)
@@ -182,7 +181,7 @@ class _System:
         updated = end.r[:, :-1] / inner / self.left / outer
 
         # The updated residual shows neither rounding nor what underflowed in the scaled system.
-        fresh, sizes = residuals.with_sizes(self.a, x, b, self.on_gpu)
+        fresh, sizes = residuals.with_sizes(self.a, x, b, self.method.exact.on_gpu)
         goal = _GOAL * eps * sizes
         rest = jnp.where(moduli(updated) <= goal, 0, updated)
         rest = jnp.where(moduli(fresh) <= _LIMIT * eps * sizes, rest, fresh)
@@ -203,37 +202,52 @@ class _System:
 
 @phase("refinement")
 def solve(
-    a: Matrix,
-    b: Matrix,
-    factor: Callable[[Matrix, Index], Preconditioner],
-    *,
-    hermitian: bool,
-    terms: int,
-    on_gpu: bool,
-) -> tuple[jax.Array, jax.Array]:
+    a: Matrix, b: Matrix, method: Preconditioner, terms: int
+) -> tuple[jax.Array, jax.Array, Factors, jax.Array]:
     """A^-1 B, for A in blocks and B replicated, and whether that succeeded, alike on every rank.
 
-    factor(matrix, terms) takes a matrix in blocks. If one term fails, three are tried.
+    If one term fails, three are tried. For `resolve` it also gives the factors, and their size.
     """
     (rows, cols), grid, n = a.lines(), a.grid, a.shape[0]
-    limits = jnp.finfo(a.stored.dtype)
-    left, right = _scales(a, hermitian)
+    limits, low = jnp.finfo(a.stored.dtype), single(a.stored.dtype)
+    left, right = _scales(a, method.hermitian)
     # Within these bounds, nothing that matters to a residual underflows or overflows.
     reach = 2.0 ** (limits.maxexp // 4)
     in_range = jnp.array([(1 / reach < s) & (s < reach) for s in (left, right)]).all()
 
     def attempt(state: Any) -> Any:
-        terms, x, _ = state
+        terms, x, *_ = state
         row_scales = after(rows.pick(left), terms)
-        rounded = (row_scales[:, None] * a.local * cols.pick(right)).astype(_single(a.stored))
+        rounded = (row_scales[:, None] * a.local * cols.pick(right)).astype(low)
         size = jnp.sqrt(grid.sum((rounded * rounded.conj()).real.sum()) / n).astype(limits.dtype)
-        inexact, info = factor(a.with_local(rounded), terms)
-        system = _System(a, left[:, None], right[:, None], b, hermitian, inexact, size, on_gpu)
+        factors, info, fewest = method.factor(a.with_local(rounded), terms)
+        system = _System(a, left[:, None], right[:, None], b, method, factors, size)
         x, solved, converged = lax.cond(info == 0, system.solve, lambda: (x, False, False))
         # More terms help an iteration to converge, but not to span more orders of magnitude.
         hopeless = converged | ((_HOPELESS[0] * n < info) & (info < _HOPELESS[1] * n))
-        return jnp.where(hopeless | (terms == 3), 0, 3), x, solved
+        more = jnp.where(hopeless | (fewest == 3), 0, 3)
+        return more, x, solved, size, factors.tiles.local, factors.order
 
-    start = jnp.where(in_range, terms, 0), jnp.zeros_like(b.local), jnp.bool_(False)
-    _, x, solved = lax.while_loop(lambda state: state[0] > 0, attempt, start)
-    return x, solved
+    layout = method.tiling.layout(a)
+    start = (
+        jnp.where(in_range, terms, 0),
+        jnp.zeros_like(b.local),
+        jnp.bool_(False),
+        jnp.zeros((), limits.dtype),
+        lax.empty(layout.local_shape, low),
+        None if method.hermitian else jnp.arange(n, dtype=jnp.int32),
+    )
+    _, x, solved, size, tiles, order = lax.while_loop(lambda state: state[0] > 0, attempt, start)
+    return x, solved, Factors(Matrix(tiles, layout, grid), order), jnp.where(solved, size, 0)
+
+
+@phase("refinement")
+def resolve(
+    a: Matrix, b: Matrix, method: Preconditioner, factors: Factors, size: jax.Array, adjoint: bool
+) -> tuple[jax.Array, jax.Array]:
+    """The same with the factors of an earlier solve, for A or its adjoint."""
+    left, right = (x[:, None] for x in _scales(a, method.hermitian))
+    if adjoint and not method.hermitian:
+        a, left, right = a.H, right, left
+    system = _System(a, left, right, b, method, factors, size, adjoint)
+    return lax.cond(size > 0, lambda: system.solve()[:2], lambda: (b.local, False))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._kernels import dot
+from .._kernels import NativeKernels, dot
 from .._layout import Index, Matrix, ceil_div
 from .product import apply
 
@@ -56,6 +56,17 @@ def times(a: Matrix, x: jax.Array, on_gpu: bool) -> jax.Array:
     if not _by_sums(x, on_gpu):
         return apply(a, Matrix.whole(x, a.grid)).local
     return _whole(a, jnp.stack([(a.local * v).sum(1) for v in a.lines()[1].pick(x).T], axis=1))
+
+
+def hermitian_times(a: Matrix, x: jax.Array, kernels: NativeKernels) -> jax.Array:
+    """The same for a Hermitian A, of which a GPU reads only half if X has two columns."""
+    if not kernels.on_gpu or x.shape[1] != 2:
+        return times(a, x, kernels.on_gpu)
+    lines, n = a.lines(), len(x)
+    corner = jnp.array([line.me * line.block for line in lines], jnp.int32)
+    padded = jnp.pad(x, ((0, max(line.block * line.parts for line in lines) - n), (0, 0)))
+    terms = zip(lines, kernels.half_product(a.local, corner, padded), strict=True)
+    return a.grid.sum(jnp.add(*(line.spread(y)[:n] for line, y in terms)))
 
 
 def with_sizes(a: Matrix, x: jax.Array, b: jax.Array, on_gpu: bool) -> tuple[jax.Array, jax.Array]:

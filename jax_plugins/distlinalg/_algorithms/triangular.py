@@ -37,7 +37,9 @@ def solve_wide(
         t = Tiled(triangle, kernels)
         here, rest = b.rows.at(k), _unsolved(b.rows, k, forward)
         # Column k of op(T), in my rows
-        if adjoint:
+        if b.grid.size == 1:
+            diagonal, column = (t[here, i].H if adjoint else t[i, here] for i in (here, rest))
+        elif adjoint:
             panel = t.for_my_rows(t.row_panel(k))
             diagonal, column = panel[:, here].H, panel[:, rest].H
         else:
@@ -46,7 +48,8 @@ def solve_wide(
         # X(k, :) = op(T)(k, k)^-1 B(k, :)
         kernels.trsm(diagonal, b[here, b.cols.all()], lower=lower, unit=unit)
         # B(rest, :) -= op(T)(rest, k) X(k, :)
-        kernels.gemm(-1, column, b.row_panel(k)[:, b.cols.all()], b[rest, b.cols.all()])
+        x = b[here, b.cols.all()] if b.grid.rows == 1 else b.row_panel(k)[:, b.cols.all()]
+        kernels.gemm(-1, column, x, b[rest, b.cols.all()])
 
     sweep(b.rows.tiles, step, b, reverse=not forward)
     return b.matrix()
@@ -54,9 +57,19 @@ def solve_wide(
 
 @phase("substitute")
 def solve_narrow(
-    triangle: Matrix, rhs: Matrix, kernels: Kernels, *, lower: bool, adjoint: bool, unit: bool
+    triangle: Matrix,
+    rhs: Matrix,
+    kernels: Kernels,
+    *,
+    lower: bool,
+    adjoint: bool,
+    unit: bool,
+    inverted: bool = False,
 ) -> Matrix:
-    """B is replicated. T stays where it is, and only tiles of X travel."""
+    """B is replicated. T stays where it is, and only tiles of X travel.
+
+    Its diagonal tiles may be `inverted`, with zeros in their other triangle.
+    """
     t, grid, rhs = Tiled(triangle, kernels), triangle.grid, rhs.replicated()
     (n, width), block = rhs.shape, t.rows.block
     forward = lower != adjoint
@@ -70,7 +83,12 @@ def solve_narrow(
         known = grid.broadcast(partial.read((rows.offset(k), 0), (block, width)), rows.owns(k))
         x_k = Buffer(x.read((k * block, 0), (block, width)) - known)
         diagonal = t[t.rows.at(k), t.cols.at(k)]
-        kernels.trsm(diagonal.H if adjoint else diagonal, x_k.whole, lower=lower, unit=unit)
+        diagonal = diagonal.H if adjoint else diagonal
+        if inverted:
+            given, x_k = x_k, Buffer.zeros((block, width), t.dtype)
+            kernels.gemm(1, diagonal, given.whole, x_k.whole, beta=0)
+        else:
+            kernels.trsm(diagonal, x_k.whole, lower=lower, unit=unit)
         x_k.array = grid.broadcast(x_k.array, t.owns(k))
         x.write((k * block, 0), x_k.array)
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from .._jax.shardings import mesh_of
+from .._routines.inverse_root import power, shortcut
 from .._routines.matrix_function import matrix_function
 from .arguments import compiled, promote, require_square
 
@@ -42,19 +43,15 @@ def funmh(a: ArrayLike, f: Callable[[jax.Array], jax.Array]) -> jax.Array:
 
 
 @compiled("a", "p", "ridge")
-def _inverse_root(a: ArrayLike, p: ArrayLike, ridge: ArrayLike) -> jax.Array:
+def _inverse_root(a: ArrayLike, p: ArrayLike, ridge: ArrayLike, known: float | None) -> jax.Array:
+    """`known` is p again, if it is a Python number."""
     (a,) = promote("inverse_root", a)
     require_square("inverse_root", "a matrix", a)
     if jnp.ndim(p) or jnp.ndim(ridge):
         raise ValueError("inverse_root needs a scalar p and ridge. For a batch of them, use vmap.")
     real = jnp.finfo(a.dtype).dtype
-    exponent, shift = -1 / jnp.asarray(p, real), jnp.asarray(ridge, real)
-
-    def root(w: jax.Array) -> jax.Array:
-        positive = (w + shift > 0).astype(real)
-        return positive / positive * (w + shift) ** exponent  # NaN is made only where it belongs.
-
-    return funmh(a, root)
+    constants = -1 / jnp.asarray(p, real), jnp.asarray(ridge, real)
+    return matrix_function(power, a, constants, shortcut(a, known))
 
 
 def inverse_root(a: ArrayLike, p: ArrayLike, *, ridge: ArrayLike = 0.0) -> jax.Array:
@@ -66,4 +63,4 @@ def inverse_root(a: ArrayLike, p: ArrayLike, *, ridge: ArrayLike = 0.0) -> jax.A
         raise ValueError(
             "inverse_root needs a p other than 0, such as 2 for an inverse square root."
         )
-    return _inverse_root(a, p, ridge)
+    return _inverse_root(a, p, ridge, float(p) if isinstance(p, numbers.Real) else None)

@@ -74,6 +74,15 @@ def is_kept(value: Any) -> bool:
     return not any(name in attributes for name in ("tf.aliasing_output", "jax.buffer_donor"))
 
 
+def is_constant(value: Any) -> bool:
+    while not isinstance(value, ir.BlockArgument):
+        operation = value.owner.operation
+        if operation.name not in (*_VIEWS, "sdy.sharding_constraint"):
+            return operation.name == "stablehlo.constant"
+        value = operation.operands[0]
+    return False
+
+
 def _arguments(symbols: Any) -> list[Any]:
     return list(symbols["main"].regions[0].blocks[0].arguments) if "main" in symbols else []
 

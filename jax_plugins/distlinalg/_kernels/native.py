@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._layout import Index, TileRange
+from .._layout import Index, TileRange, ceil_div
 from .interface import Buffer, Window, enclosing_sweeps
 
 _INFO = jax.ShapeDtypeStruct((), jnp.int32)
+_HALF_TILE = 256  # as in xla_ext/cuda/operands.h
 
 
 class _Scalars:
@@ -103,9 +104,17 @@ class NativeKernels:
         flips: dict[str, Any] = {"adjoint_a": a.adjoint, "adjoint_b": b.adjoint}
         self.call("gemm", a, b, c, alpha=np.float64(alpha), beta=np.float64(beta), **flips)
 
-    def products(self, a: jax.Array, b: jax.Array) -> jax.Array:
-        """a b, for stacks of square matrices."""
-        return self.call_on_arrays("tile_products", jax.ShapeDtypeStruct(a.shape, a.dtype), a, b)
+    def half_product(self, a: jax.Array, corner: jax.Array, x: jax.Array) -> list[jax.Array]:
+        """On a GPU, from half of a block of a Hermitian matrix, and two whole columns x.
+
+        Gives the terms in the block's rows of the product, and those in its mirror image's.
+        """
+        tiles = [ceil_div(size - 1, _HALF_TILE) + 1 for size in a.shape]
+        types = [
+            jax.ShapeDtypeStruct((count, size, 2), a.dtype)
+            for count, size in zip(tiles[::-1], a.shape, strict=True)
+        ]
+        return [y.sum(0) for y in self.call_on_arrays("half_product", types, a, corner, x)]
 
     def herk(self, alpha: float, a: Window, b: Window, c: Window) -> None:
         a, b = (b.H, a.H) if c.adjoint else (a, b)

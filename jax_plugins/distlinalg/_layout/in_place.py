@@ -136,8 +136,13 @@ class Tiling:
     block: int
     in_place: InPlaceRedistribution | None
 
+    def layout(self, a: Matrix) -> Layout:
+        if self.in_place:
+            return self.in_place.tiles
+        return a.grid.cyclic(a.shape, min(self.block, *a.shape))
+
     def enter(self, a: Matrix) -> Matrix:
-        return self.in_place.enter(a) if self.in_place else a.cyclic(min(self.block, *a.shape))
+        return self.in_place.enter(a) if self.in_place else a.to(self.layout(a))
 
     def leave(self, a: Matrix) -> Matrix:
         """In blocks if that takes no second buffer, and otherwise as it is."""

@@ -26,6 +26,11 @@ def allow_export(platform: str) -> None:
         private.allow_export(module.targets() | module.batch_partitionable_targets())
 
 
+def on_hopper(platform: str) -> bool:
+    here = platform == default_platform() == "cuda"
+    return here and all(d.compute_capability == "9.0" for d in jax.devices())
+
+
 def memory_per_device(platform: str) -> int:
     """The bytes that a program can count on, alike on every rank. 0 if that is not known."""
     device = jax.local_devices()[0]

@@ -10,7 +10,7 @@ _OTHER_BLOCK_SIZE = 512
 _SMALLEST_BLOCK = 32
 # Fewer tiles than this to a rank, in each direction, leave ranks idle and make panels large.
 _TILES_PER_RANK = 16
-_TILES_ALONE = 2
+_TILES_ALONE = 2  # on a CPU
 # A Cholesky factorization's pair of panels takes this fraction of a shard at most. Devices that
 # look ahead hold two pairs.
 _PANELS_PER_SHARD = 9
@@ -38,7 +38,7 @@ def block_size(problem: Problem, grid: Grid) -> int:
     wanted = _BLOCK_SIZES.get(platform, _OTHER_BLOCK_SIZE)
     share = _TILES_PER_RANK * longest
     if grid.size == 1:
-        share = _TILES_ALONE
+        share = _TILES_ALONE if platform == "cpu" else 1
     elif traits.panels == "pair":
         share = _PANELS_PER_SHARD * (grid.rows + grid.cols)
     elif traits.panels == "several" and platform != "cpu":  # CPUs wait for each panel.

@@ -5,17 +5,23 @@ import math
 import numpy as np
 
 from .._layout import Axis
+from .._options import Options
 from .types import Placement, Problem, Shape
 
 FASTEST = "its method is the fastest, even on one device"
 NO_COPY = "it makes no copy of the matrix"
 LARGE_ORDER = 4096  # from which a copy, or a slower inverse, matters
-TILED_ORDER = 24576  # from which Cholesky in tiles beats cuSOLVER's
+# From this order, Cholesky in tiles beats cuSOLVER's; and from the second on tensor cores.
+_TILED_ORDER, _FUSED_TILED_ORDER = 24576, 6144
 # From this order on, a low-precision factor and refinement beat Cholesky; from 1.5 times it, LU.
+# A GPU's complex matrices begin at two thirds of that.
 REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
+_TILED_QR_ORDER = 2048
 _FUSED_ORDER = 2048  # from which a product of split factors beats a native one
 _COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
 _REFINEMENT_SHARDS = 2.5  # the matrix, one buffer for either method's factors, and panels
+PARTIAL_FRACTION_ORDERS = range(128, 2049)
+_PARTIAL_FRACTION_SHARDS = 40  # three times what it holds
 CHOLESKY_QR_ENTRIES = 1 << 21  # from which CholeskyQR pays
 _CHOLESKY_QR_SHARDS = 4  # the matrix, Q twice, and room for the small factors
 # It holds some four more n x n matrices than Householder's method. Those are of no concern up to
@@ -37,17 +43,49 @@ def _allowed(problem: Problem, *, needs_more_memory: bool) -> bool:
     return precision == "fast" or (precision == "auto" and not needs_more_memory)
 
 
+def _fused(problem: Problem) -> bool:
+    """Whether its large products run on tensor cores."""
+    single = np.finfo(problem.dtype).bits == 32
+    return single and problem.machine.hopper and problem.options.precision != "native"
+
+
 def fused_product_pays(problem: Problem) -> bool:
     """For one product on one GPU. Its workspace is up to one and a half times its factors."""
-    single = np.finfo(problem.dtype).bits == 32 and problem.machine.platform == "cuda"
     one = all(n == 1 for n in (*problem.batch, *problem.machine.axes.values()))
     large = min(map(min, problem.matrices)) >= _FUSED_ORDER
-    return single and one and large and _allowed(problem, needs_more_memory=False)
+    return _fused(problem) and one and large
+
+
+def tiles_pay(problem: Problem) -> bool:
+    """For a Cholesky factorization on one device."""
+    least = _FUSED_TILED_ORDER if _fused(problem) else _TILED_ORDER
+    return problem.machine.platform == "cuda" and problem.operands[0][0] >= least
 
 
 def tiled_cholesky_pays(problem: Problem) -> bool:
-    large = problem.machine.platform == "cuda" and min(problem.largest) >= TILED_ORDER
-    return large and fits(problem, 3)
+    return tiles_pay(problem) and fits(problem, 3)
+
+
+def tiled_qr_pays(problem: Problem) -> bool:
+    large = problem.machine.platform == "cuda" and min(problem.operands[0]) >= _TILED_QR_ORDER
+    return large and problem.machine.hopper and fits(problem, 5)
+
+
+def copy_matters(problem: Problem) -> bool:
+    """On a GPU, to work in place takes time that only a larger matrix can spare."""
+    return min(problem.largest) >= LARGE_ORDER * (3 if problem.machine.platform == "cuda" else 1)
+
+
+def few_columns(b: Shape) -> bool:
+    """For refinement, whose residuals grow with them."""
+    return b[1] <= max(1, b[0] // _COLUMNS_TO_ORDER)
+
+
+def may_refine(b: Shape, options: Options) -> bool:
+    """As far as can be told before the devices are known."""
+    if options.precision == "native" or not all(isinstance(size, int) for size in b):
+        return False
+    return b[0] >= min(REFINED_ORDERS.values()) and b[1] > 0 and few_columns(b)
 
 
 def split_terms(problem: Problem, *, positive: bool) -> int:
@@ -58,13 +96,29 @@ def split_terms(problem: Problem, *, positive: bool) -> int:
     # Residuals need the matrix, which the direct method would otherwise overwrite.
     if not (problem.machine.native and _allowed(problem, needs_more_memory=not problem.kept)):
         return 0
-    ((n, _), (_, columns)), platform = problem.operands, problem.machine.platform
-    least = REFINED_ORDERS[platform] * (1 if positive else 1.5)
-    pays = n >= least and columns <= max(1, n // _COLUMNS_TO_ORDER)
+    (n, columns), platform = problem.operands[1], problem.machine.platform
     on_cpu, single = platform == "cpu", np.finfo(problem.dtype).bits == 32
-    if not pays or (on_cpu and single) or not fits(problem, _REFINEMENT_SHARDS):
+    least = REFINED_ORDERS[platform] * (1 if positive else 1.5)
+    least *= 2 / 3 if problem.dtype.kind == "c" and not on_cpu else 1
+    # For a derivative it leaves its own factor, and room for the direct method's.
+    shards = _REFINEMENT_SHARDS + problem.results.count((n, n))
+    if (
+        n < least
+        or not few_columns((n, columns))
+        or (on_cpu and single)
+        or not fits(problem, shards)
+    ):
         return 0
-    return 1 if positive and not on_cpu else 3
+    # With many columns, fewer steps are worth a slower factorization.
+    return 1 if positive and not on_cpu and few_columns((n, 4 * columns - 3)) else 3
+
+
+def partial_fractions_pay(placement: Placement) -> bool:
+    """For inverse roots of whole single-precision matrices, where double precision is as fast."""
+    problem = placement.problem
+    able = placement.engine == "local" and problem.machine.hopper
+    static = all(isinstance(size, int) and size > 0 for size in problem.batch)
+    return able and static and fits(problem, _PARTIAL_FRACTION_SHARDS)
 
 
 def skinny(placement: Placement, shape: Shape) -> bool:

@@ -98,7 +98,8 @@ def _preferred(problem: Problem, options: Options) -> Placement:
     batch_axes = spread_batch(problem.batch, batch_axes, offered, machine)
     axes = unused()
     # A matrix that is cut from a batch, or moved to other devices, is a copy for the call alone.
-    single = math.prod(problem.batch) == machine.size(sum(batch_axes, ()))
+    # But on one device, the local engine would copy the whole batch.
+    single = not axes or math.prod(problem.batch) == machine.size(sum(batch_axes, ()))
     in_blocks = batch_axes == problem.batch_axes and {*axes} <= {*sum(problem.matrix_axes, ())}
     problem = dataclasses.replace(problem, kept=problem.kept and single and in_blocks)
     gain = (

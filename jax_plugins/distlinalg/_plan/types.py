@@ -32,6 +32,7 @@ class Machine:
     memory: int = 0  # the bytes of each device, or 0 if they are not known
     devices: int = 1  # of the whole mesh
     processes: int = 1
+    hopper: bool = False  # whether its GPUs are known to be of that architecture
 
     @property
     def native(self) -> bool:

@@ -39,20 +39,19 @@ class Cholesky(Routine[Factor]):
         return Factor(Typed(a.shape[-2:], a.dtype, like=0), Typed((), jnp.int32))
 
     def traits(self, problem: Problem) -> Traits:
-        large = problem.machine.platform == "cuda" and problem.largest[0] >= methods.TILED_ORDER
         return Traits(
             panels="pair",
             enters_in_place=self.read != "both",
             overwrites=self.read == self._triangle,
-            tiles_pay=large and self.read == "upper",
+            tiles_pay=methods.tiles_pay(problem),
             calls_lapack=True,
         )
 
     def gain_alone(self, problem: Problem) -> str | None:
         if methods.tiled_cholesky_pays(problem):
             return methods.FASTEST
-        large = problem.largest[0] >= methods.LARGE_ORDER
-        return methods.NO_COPY if large and problem.traits.overwrites else None
+        spared = methods.copy_matters(problem) and problem.traits.overwrites
+        return methods.NO_COPY if spared else None
 
     def local(self, plan: Planner, a: Shape) -> Algorithm:
         posv = plan.posv()

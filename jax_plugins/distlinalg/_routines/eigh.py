@@ -89,6 +89,8 @@ class Eigh(Routine[Eigenpairs]):
         by_svd = "svd", partial(local.by_reduction, spectra.eigh_by_svd), "jaxlib"
         # jaxlib always computes all the vectors, which pays only for small matrices.
         some = b or subset != (0, n) or (not self.vectors and n > SMALL_ORDER)
+        # On a GPU it takes a batch at once, which pays more.
+        some = some and (plan.machine.platform == "cpu" or all(x == 1 for x in plan.problem.batch))
         solvers = [syevd, by_svd] if not native else [hegvx, syevd] if some else [syevd, hegvx]
         if native and plan.machine.platform == "cpu" and n > _LARGEST_SYEVD:
             solvers = [hegvx]  # which has a second attempt of its own

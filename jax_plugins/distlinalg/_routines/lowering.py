@@ -12,7 +12,7 @@ from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
 from .. import __version__, _agreement, _explanation, _plan
 from .._jax import private
-from .._jax.inference import inferred_axes, is_kept, own_axes, stated_mesh
+from .._jax.inference import inferred_axes, is_constant, is_kept, own_axes, stated_mesh
 from .._jax.resharding import detour
 from .._jax.shardings import alike, axes_of, mesh_of
 from .._native import devices
@@ -88,12 +88,30 @@ class Site:
     exporting: bool
     program: object  # the same for all sites of one program
     kept: bool  # whether the first operand outlives the call, sharded as `specs` says
+    constant: Sequence[bool]  # whether each operand is one
 
     def outline(self, shape: Shape, engine: str) -> _plan.Placement:
         """The devices and the engine that any routine on such a first operand would get."""
         options = dataclasses.replace(self.options, engine=engine)
         problem = _plan.Problem(_plan.Request(), self.machine, options, (shape[-2:],))
         return _plan.place(self._situated(problem, shape[:-2]))
+
+    def _problem(self, request: Computation[Any], operands: Sequence[Any]) -> _plan.Problem:
+        shapes = tuple(x.shape[-2:] for x in operands)
+        results = (x.shape for x in jax.tree.leaves(request.results(*operands)))
+        matrices = tuple(shape for shape in results if len(shape) == 2)
+        if not all(isinstance(size, int) for shape in shapes + matrices for size in shape):
+            raise ValueError(
+                f"Only batch dimensions may be symbolic, but got the shapes {list(shapes)}."
+            )
+        problem = _plan.Problem(
+            request, self.machine, self.options, shapes, matrices, operands[0].dtype
+        )
+        return self._situated(problem, jnp.broadcast_shapes(*(x.shape[:-2] for x in operands)))
+
+    def place(self, request: Computation[Any], *operands: jax.Array) -> _plan.Placement:
+        """Where `run` would put them."""
+        return _plan.place(self._problem(request, operands))
 
     def run[R](self, request: Computation[R], *operands: jax.Array) -> R:
         """Plans the request for these operands, and carries the plan out."""
@@ -105,18 +123,12 @@ class Site:
         shapes, results = [x.shape[-2:] for x in arrays], [x.shape for x in jax.tree.leaves(types)]
         if any(x.size == 0 for x in arrays) or all(0 in shape for shape in results):
             return zeros(types, *arrays)
-        results = [shape for shape in results if len(shape) == 2]
-        if not all(isinstance(size, int) for shape in shapes + results for size in shape):
-            raise ValueError(f"Only batch dimensions may be symbolic, but got the shapes {shapes}.")
 
         def choose_steps(planner: Planner) -> Algorithm:
             whole = planner.placement.engine == "local"
             return (request.local if whole else request.distributed)(planner, *shapes)
 
-        problem = _plan.Problem(
-            request, self.machine, self.options, tuple(shapes), tuple(results), arrays[0].dtype
-        )
-        plan = self._settle(self._situated(problem, batch), choose_steps)
+        plan = self._settle(self._problem(request, operands), choose_steps)
         described = _explanation.explaining() or self.options.log == "on"
         if described and not _explanation.rehearsing():
             program = jax.make_jaxpr(lambda *xs: execution.run(plan, xs, types))(*arrays)
@@ -203,6 +215,7 @@ def site_of(
         devices.memory_per_device(platform),
         max(1, typed.size),
         jax.process_count(),
+        devices.on_hopper(platform),
     )
     specs, open_axes = [_within(machine, axes_of(aval)) for aval in avals], typed.auto_axes
     symbols, inferred = ctx.module_context.symbol_table, None
@@ -217,7 +230,10 @@ def site_of(
     # Types have done their work. From here on, shardings are XLA's to propagate.
     mesh = typed.update_axis_types(dict.fromkeys(typed.explicit_axes, AxisType.Auto))
     exporting = ctx.module_context.lowering_parameters.for_export
-    return Site(name, machine, mesh, specs, open_axes, options, typed, exporting, symbols, kept)
+    constant = list(map(is_constant, values))
+    return Site(
+        name, machine, mesh, specs, open_axes, options, typed, exporting, symbols, kept, constant
+    )
 
 
 def lower(

@@ -64,7 +64,7 @@ class Matmul(Routine[Value]):
     def local(self, plan: Planner, *_: Shape) -> Algorithm:
         if methods.fused_product_pays(plan.problem):
             whole = partial(product.whole, adjoints=self.adjoints, kernels=plan.kernels)
-            return plan.step("gemm", "on tensor cores, if they are Hopper's", whole, "native")
+            return plan.step("gemm", "on tensor cores", whole, "native")
         return plan.step(
             "gemm", "dot", lambda *xs: dot(*self._flipped(local.adjoint, *xs)), "jaxlib"
         )

@@ -30,10 +30,16 @@ type Tangents = Sequence[jax.Array | None]  # of A and then of the constants. No
 
 
 def matrix_function(
-    f: Callable[..., jax.Array], a: jax.Array, constants: Sequence[Any]
+    f: Callable[..., jax.Array],
+    a: jax.Array,
+    constants: Sequence[Any],
+    shortcut: Callable[..., jax.Array] | None = None,
 ) -> jax.Array:
-    """For the scalar function f(w, *constants), and the mean of a and a^H."""
-    return _of_matrix(_Function(f, _options.current()), a, *constants)
+    """For the scalar function f(w, *constants), and the mean of a and a^H.
+
+    Where no derivative is wanted, shortcut(a, *constants) may give the same.
+    """
+    return _of_matrix(_Function(f, _options.current(), shortcut), a, *constants)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +48,7 @@ class _Function:
 
     f: Callable[..., jax.Array]
     options: _options.Options
+    shortcut: Callable[..., jax.Array] | None
 
     def values(self, w: jax.Array, *constants: Any) -> jax.Array:
         return jnp.vectorize(lambda x: self.f(x, *constants))(w)
@@ -133,6 +140,9 @@ def _assembled(scaled: Any, v: jax.Array) -> jax.Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _of_matrix(function: _Function, a: jax.Array, *constants: Any) -> jax.Array:
+    if function.shortcut:
+        with under(function.options):
+            return function.shortcut(a, *constants)
     return _at(function, *_eigenpairs(function, a), a, *constants)
 
 

@@ -56,7 +56,8 @@ class QR(Routine[Factors]):
         return Traits("several", enters_in_place=True, calls_lapack=True, vote="apart")
 
     def gain_alone(self, problem: Problem) -> str | None:
-        return methods.FASTEST if self.mode != "raw" and methods.cholesky_qr_pays(problem) else None
+        by_products = self.mode != "raw" and methods.cholesky_qr_pays(problem)
+        return methods.FASTEST if by_products or methods.tiled_qr_pays(problem) else None
 
     def local(self, plan: Planner, a: Shape) -> Algorithm:
         geqrf = plan.step("geqrf", "Householder", jnp.linalg.qr, "jaxlib")

@@ -23,6 +23,7 @@ from .rotations import divide_columns, rotations
 from .routine import Arrays, Routine, Tangents, Typed, Value, jvp
 
 _QDWH_ORDER, _QDWH_SHARDS = 2048, 9  # from which it beats a GPU's own SVD, and what it holds
+_POLAR_ORDER = 256  # the same for the polar factor alone
 _TWO_STAGE_SHARDS = 7
 
 
@@ -77,7 +78,9 @@ class SVD(Routine[Triplets]):
 
     def gain_alone(self, problem: Problem) -> str | None:
         n = min(problem.largest)
-        large = problem.machine.platform == "cuda" and n >= _QDWH_ORDER
+        large = problem.machine.platform == "cuda" and n >= (
+            _POLAR_ORDER if self.job == "polar" else _QDWH_ORDER
+        )
         by_band = self.job != "polar" and eigensolvers.two_stages_pay(problem, n)
         room = methods.fits(problem, _TWO_STAGE_SHARDS if by_band else _QDWH_SHARDS)
         faster = (large and room) or methods.cholesky_qr_pays(problem)

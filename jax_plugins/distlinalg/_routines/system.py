@@ -6,30 +6,30 @@ as in jax.numpy.linalg, and are taken through A itself, never through the factor
 
 import dataclasses
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .. import _options
 from .._algorithms import cholesky, low_precision, lu, refinement
 from .._algorithms.tiled import finished, hermitian, pad_diagonal
 from .._jax.buffers import after, read_first
 from .._jax.shardings import alike
-from .._kernels import NativeKernels, scaling
+from .._kernels import scaling
 from .._kernels.failures import first_bad, lu_info, lu_slogdet, nan_where
 from .._layout import Matrix
-from .._plan import Algorithm, Planner, Problem, Shape, Traits, methods
+from .._plan import Algorithm, Placement, Planner, Problem, Shape, Traits, methods
 from .._providers import local
+from .factored import FactoredSolve, Factors, preconditioner
 from .folding import fold, shared_dimensions, unfold
 from .lowering import Site, zeros
 from .lu import LU
 from .masks import offsets, spread_nan
 from .matmul import matmul
-from .rearrange import Permute, adjoint
-from .routine import Arrays, Routine, Tangents, Typed, Value, add, is_array
-from .triangular import Substitute
+from .rearrange import adjoint
+from .routine import Arrays, Routine, Tangents, Typed, Value, is_array
 
 
 class Solution(NamedTuple):
@@ -40,8 +40,10 @@ class Solution(NamedTuple):
     logdet: Value = None
     info: Value = None  # LAPACK's
     failed: Value = None  # positive if info is, or if an entry is not finite
-    factor: Value = None  # These two serve `FactoredSolve` alone, and have no derivative.
+    factor: Value = None  # The rest are `Factors`, and have no derivative.
     order: Value = None
+    rough: Value = None
+    size: Value = None
 
 
 def system(assume_a: str, **wanted: bool) -> "System":
@@ -57,6 +59,7 @@ class System(Routine[Solution]):
     determinant: bool = False
     info: bool = False
     factors: bool = False
+    rough: bool = False  # whether those may be refinement's
 
     positive = False
 
@@ -72,6 +75,8 @@ class System(Routine[Solution]):
             count,
             square if self.factors else None,
             Typed(a.shape[-1:], jnp.int32) if self.factors and not self.positive else None,
+            Typed(square.shape, low_precision.single(a.dtype), like=0) if self.rough else None,
+            Typed((), jnp.finfo(a.dtype).dtype) if self.rough else None,
         )
 
     def compute(self, site: Site, a: jax.Array, *b: jax.Array) -> Solution:
@@ -79,11 +84,17 @@ class System(Routine[Solution]):
             # Info also tells of NaN or Inf left of the diagonal, which no engine factors.
             a, good = read_first(a, (jnp.isfinite(a) | (offsets(a) >= 0)).all(-1))
         shared = shared_dimensions(a, *b) if b else ()
-        found = site.run(self, a, *(fold(x, shared, -1) for x in b if x.size))
+        operands = a, *(fold(x, shared, -1) for x in b if x.size)
+        if self.rough and not self._refines(site.place(self, *operands)):
+            rough, size = zeros(self.results(a)[-2:], a)
+            found = site.run(dataclasses.replace(self, rough=False), *operands)
+            found = found._replace(rough=rough, size=size)
+        else:
+            found = site.run(self, *operands)
         if self.determinant and a.size == 0:
             found = found._replace(sign=jnp.ones_like(found.sign))
         # A singular matrix still has a determinant, but an indefinite one has none by Cholesky.
-        spoiled = "x", "inverse", "inverse_adjoint", "factor", *("sign", "logdet") * self.positive
+        spoiled = "x", "inverse", "inverse_adjoint", *("sign", "logdet") * self.positive
         fields = {name: y for name in spoiled if (y := getattr(found, name)) is not None}
         found = found._replace(**{k: nan_where(found.failed > 0, y) for k, y in fields.items()})
         if self.positive and self.info:
@@ -92,10 +103,19 @@ class System(Routine[Solution]):
             return found._replace(x=zeros(self.results(a, *b).x, a, *b))
         return found._replace(x=spread_nan(unfold(found.x, shared, -1, b[0])))
 
+    @property
+    def _wants_more(self) -> bool:
+        """Whether it needs the direct method's factors."""
+        exact = self.factors and not self.rough
+        return self.inverse or self.inverse_adjoint or self.determinant or exact
+
     def _split_terms(self, problem: Problem) -> int:
-        more = self.inverse or self.inverse_adjoint or self.determinant or self.factors
-        solves = len(problem.operands) == 2 and not more
+        solves = len(problem.operands) == 2 and not self._wants_more
         return methods.split_terms(problem, positive=self.positive) if solves else 0
+
+    def _refines(self, placement: Placement) -> bool:
+        problem, tiled = placement.problem, placement.engine != "local"
+        return tiled and self._split_terms(problem) > 0 and placement.narrow(problem.operands[1])
 
     def gain_alone(self, problem: Problem) -> str | None:
         return methods.FASTEST if self._split_terms(problem) else None
@@ -104,31 +124,31 @@ class System(Routine[Solution]):
         raise NotImplementedError
 
     def distributed(self, plan: Planner, a: Shape, *b: Shape) -> Algorithm:
-        terms, exact = self._split_terms(plan.problem), plan.kernels
-        if not (terms and plan.placement.narrow(*b)):
+        if not self._refines(plan.placement):
             return self.directly(plan, a, *b)
-        assert isinstance(exact, NativeKernels)
-        factor = low_precision.by_cholesky if self.positive else low_precision.by_lu
+        method, terms = preconditioner(plan, self.positive), self._split_terms(plan.problem)
         refine = plan.step("solve", "refinement first", refinement.solve)
         directly = self.directly(plan, a, *b)
 
         def run(a: Matrix, b: Matrix) -> Solution:
-            x, solved = refine(
-                a,
-                b,
-                partial(factor, plan.tiling, exact),
-                hermitian=self.positive,
-                terms=terms,
-                on_gpu=exact.on_gpu,
-            )
+            x, solved, rough, size = refine(a, b, method, terms)
 
-            def fall_back() -> tuple[jax.Array, ...]:
+            def accept() -> tuple[Any, ...]:
+                empty = lax.empty(a.local.shape, x.dtype), rough.order
+                return x, jnp.int32(0), jnp.int32(0), *(empty if self.factors else ())
+
+            def fall_back() -> tuple[Any, ...]:
                 # An explicit copy. XLA would make its own ahead of the branch, needed or not.
-                found = directly(a.with_local(jnp.where(solved, 0, a.local)), b)
-                return found.x.to(b.layout).local, found.info, found.failed
+                y = directly(a.with_local(jnp.where(solved, 0, a.local)), b)
+                factors = (y.factor.to(a.layout).local, y.order) if self.factors else ()
+                return y.x.to(b.layout).local, y.info, y.failed, *factors
 
-            x, info, failed = lax.cond(solved, lambda: (x, *[jnp.int32(0)] * 2), fall_back)
-            return Solution(b.with_local(x), info=info, failed=failed)
+            x, info, failed, *factors = lax.cond(solved, accept, fall_back)
+            found = Solution(b.with_local(x), info=info, failed=failed, size=size)
+            if not factors:
+                return found
+            tiles = plan.tiling.leave(rough.tiles)
+            return found._replace(factor=a.with_local(factors[0]), order=factors[1], rough=tiles)
 
         return run
 
@@ -138,12 +158,15 @@ class System(Routine[Solution]):
         more = dataclasses.replace(
             self, factors=self.factors or bool(db), inverse_adjoint=self.inverse_adjoint or trace
         )
+        if db and not (self.factors or self._wants_more):
+            rough = methods.may_refine(primals[1].shape[-2:], _options.current())
+            more = dataclasses.replace(more, rough=rough)
         y, slopes = more(*primals), Solution()
         if da is not None:
             da = alike(da, next((x for x in y if x is not None and x.shape == a.shape), a))
         if db:
-            factors = [y.factor] if self.positive else [y.factor, y.order[..., None]]
-            slopes = Solution(FactoredSolve().slope(a, factors, y.x, da, *db))
+            solve = FactoredSolve(type(self)(factors=True, rough=more.rough))
+            slopes = Solution(solve.slope(a, jax.tree.leaves(Factors.of(y)), y.x, da, *db))
         if da is not None and self.inverse:
             slopes = slopes._replace(inverse=_inverse_slope(y.inverse, da, False))
         if da is not None and self.inverse_adjoint:
@@ -278,37 +301,3 @@ class GeneralSystem(System):
 def _getrs[M](trsm: Algorithm, factors: M, permuted: M) -> M:
     y = trsm(factors, permuted, lower=True, adjoint=False, unit=True)
     return trsm(factors, y, lower=False, adjoint=False, unit=False)
-
-
-@dataclasses.dataclass(frozen=True)
-class FactoredSolve(Routine[Value]):
-    """Solves op(A) X = B with factors at hand. A is an operand only to receive derivatives."""
-
-    name = "resolve"
-    flip: bool = False  # whether op is the adjoint
-
-    def results(self, a: Any, b: Any, *factors: Any) -> Typed:
-        return Typed(b.shape[-2:], b.dtype, (0, 1), like=1)
-
-    def compute(self, site: Site, a: jax.Array, b: jax.Array, *factors: jax.Array) -> jax.Array:
-        factor, *order = factors
-        if not order:
-            return Substitute(False, (True, False)).compute(site, factor, b)
-        b = b if self.flip else Permute().compute(site, b, *order)
-        for lower in (not self.flip, self.flip):
-            b = Substitute(lower, (self.flip,), unit=lower).compute(site, factor, b)
-        return Permute(undo=True).compute(site, b, *order) if self.flip else b
-
-    def slope(self, a: jax.Array, factors: Arrays, x: jax.Array, da: Any, db: Any) -> Value:
-        """op(A) X = B, so op(A) dX = dB - op(dA) X."""
-        change = add(
-            db, None if da is None else matmul(da, -x, like=x, adjoints=(self.flip, False))
-        )
-        return None if change is None else self(a, change, *factors)
-
-    def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Value, Value]:
-        x = self(*primals)
-        return x, self.slope(primals[0], primals[2:], x, *tangents[:2])
-
-    def adjoint(self, g: jax.Array, a: jax.Array, b: Any, *factors: jax.Array) -> Sequence[Any]:
-        return None, FactoredSolve(not self.flip)(a, g, *factors)

@@ -67,9 +67,9 @@ def known_spectrum(n: int, dtype: str, mesh: Mesh, condition: float) -> tuple[An
 general = functools.partial(positive, shift=7)
 
 
-def many_sides(n: int, dtype: str, mesh: Mesh, condition: float) -> tuple[Any, Any]:
+def many_sides(n: int, dtype: str, mesh: Mesh, condition: float, share: int = 8) -> tuple[Any, Any]:
     a, _ = positive(n, dtype, mesh, condition)
-    shape = n, mesh.size * math.ceil(n / 8 / mesh.size)
+    shape = n, mesh.size * math.ceil(n / share / mesh.size)
     draw = jax.jit(lambda key: jax.random.normal(key, shape, dtype), out_shardings=a.sharding)
     return a, draw(jax.random.key(0))
 

@@ -93,7 +93,10 @@ JOBS = {
     "solve": _SOLVE,
     "solve-1e6": dataclasses.replace(_SOLVE, condition=1e6, dtype="float64"),
     "solve-1e12": dataclasses.replace(_SOLVE, condition=1e12, dtype="float64"),
-    "solve-sides": dataclasses.replace(_SOLVE, make=inputs.many_sides, flops=7 / 12, gpu_order=16384),
+    "solve-sides": dataclasses.replace(
+        _SOLVE, make=inputs.many_sides, flops=7 / 12, gpu_order=16384
+    ),
+    "solve-few": dataclasses.replace(_SOLVE, make=functools.partial(inputs.many_sides, share=128)),
     "solve-gradient": Job(
         _slopes(_solve),
         _slopes(functools.partial(jax.scipy.linalg.solve, assume_a="pos")),

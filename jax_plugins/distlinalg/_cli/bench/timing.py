@@ -183,7 +183,7 @@ def run(arguments: argparse.Namespace) -> int:
         n = arguments.order or _order(name, dtype, mesh)
         n += -n % mesh.size  # JAX shards an argument evenly
         inputs = job.make(n, dtype, mesh, condition)
-        if batch := name != "capacity" and (arguments.batch or job.batch) or None:
+        if batch := (name != "capacity" and (arguments.batch or job.batch)) or None:
             job, inputs = job.mapped(), stacked(inputs, batch, mesh)
         for contender, ours, runs in _contenders(job, inputs, mesh, arguments):
             if speaker:
