@@ -50,7 +50,12 @@ def matrices(name, n, dtype):
         a, _ = inputs.matern(n, dtype, mesh, 1, noise=noise)
         yield f"kernel, noise {noise:.0e}", a, b, None
     if general:
-        yield "uniform", jax.random.uniform(jax.random.key(0), (n, n)).astype(dtype) * 2 / n, b, None
+        yield (
+            "uniform",
+            jax.random.uniform(jax.random.key(0), (n, n)).astype(dtype) * 2 / n,
+            b,
+            None,
+        )
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,13 @@ namespace {
 constexpr int64_t kLargestBatchedOrder = 1024;
 // Batched routines put the batch on a grid dimension that is limited to 16 bits.
 constexpr int64_t kLongestBatch = 65535;
-// Triangular solves go vector by vector for so few sides, and otherwise to our own kernel.
-constexpr int64_t kFewSides = 4;
+// Triangular solves go vector by vector for few sides. Complex ones with many sides are halved down
+// to this order, so that fused products do the rest.
+constexpr int64_t kFewSides = 4, kManySides = 512, kComplexTriangle = 256;
+
+bool OwnKernel(Type type, int64_t sides) {
+  return !IsComplex(type) && (Stream::OnHopper() ? sides > kFewSides : sides >= kManySides);
+}
 
 #define DISTLINALG_ROUTINE(name) \
   #name, Loaded<Cusolver>().name##_bufferSize, Loaded<Cusolver>().name
@@ -125,8 +130,10 @@ class CudaBackend : public Backend {
                     Scalar(c.type, 1).get(), c.data, c.ld);
   }
 
-  int64_t LargestTriangle(Type, int64_t sides) const override {
-    return sides > kFewSides ? Substitution::kLargestOrder : INT64_MAX;
+  int64_t LargestTriangle(Type type, int64_t sides) const override {
+    if (OwnKernel(type, sides))
+      return Stream::OnHopper() ? Substitution::kTensorOrder : Substitution::kOrder;
+    return type == Type::kC && fused && sides >= kManySides ? kComplexTriangle : INT64_MAX;
   }
 
   void Substitute(Side side, double alpha, Triangle t, Matrix b) override {
@@ -138,23 +145,19 @@ class CudaBackend : public Backend {
     const int64_t sides = left ? b.cols : b.rows, size = SizeOf(b.type);
     const int64_t entry = left ? 1 : b.ld, next = left ? b.ld : 1;
     const bool transposed = t.matrix.adjoint == left;
-    if (sides > kFewSides) {
+    if (OwnKernel(b.type, sides)) {
       const int64_t step = t.lower != transposed ? 1 : -1, first = step > 0 ? 0 : a.rows - 1;
-      const int each = Substitution::WarpSides(size, sides);
-      Launch(Typed("Substitute", b.type) + std::to_string(each),
-             (sides - 1) / (each * Substitution::kThreads / kWarpSize) + 1, Substitution::kThreads,
-             Substitution{.triangle = a.data + first * (a.ld + 1) * size,
-                          .row_stride = step * (transposed ? a.ld : 1),
-                          .col_stride = step * (transposed ? 1 : a.ld),
-                          .order = static_cast<int>(a.rows),
-                          .unit = t.unit,
-                          .conjugate = t.matrix.adjoint,
-                          .alpha = alpha,
-                          .sides = b.data + first * entry * size,
-                          .entry_stride = step * entry,
-                          .side_stride = next,
-                          .count = sides});
-    } else if (alpha == 1 && (left || op != CUBLAS_OP_C)) {
+      SubstituteOnChip(b.type, {.triangle = a.data + first * (a.ld + 1) * size,
+                                .row_stride = step * (transposed ? a.ld : 1),
+                                .col_stride = step * (transposed ? 1 : a.ld),
+                                .order = static_cast<int>(a.rows),
+                                .unit = t.unit,
+                                .alpha = alpha,
+                                .sides = b.data + first * entry * size,
+                                .entry_stride = step * entry,
+                                .side_stride = next,
+                                .count = sides});
+    } else if (alpha == 1 && sides <= kFewSides && (left || op != CUBLAS_OP_C)) {
       for (int64_t i = 0; i < sides; ++i) {
         DISTLINALG_CALL(Cublas, trsv[b.type], blas_, Fill(t.lower),
                         left         ? op
@@ -274,6 +277,18 @@ class CudaBackend : public Backend {
                   device_bytes, host.data(), host_bytes, info),
           name);
     if (host_bytes > 0) stream_.Wait();
+  }
+
+  void SubstituteOnChip(Type type, Substitution p) {
+    if (!Stream::OnHopper()) {
+      return Launch(Typed("Substitute", type), (p.count - 1) / p.kThreads + 1, p.kThreads, p);
+    }
+    const int processors = Stream::Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    int warps = std::min<int64_t>((p.count - 1) / (8 * processors) + 1, p.kTensorOrder / kWarpSize);
+    void* arguments[] = {&p, &warps};
+    stream_.LaunchPacked(Typed("SubstituteOnTensorCores", type).c_str(),
+                         (p.count - 1) / (8 * warps) + 1, p.kTensorOrder, arguments,
+                         Kernels::kHopper);
   }
 
   // a = a^H

@@ -1,4 +1,4 @@
-// The operands of the smaller kernels of kernels.cu. NVRTC compiles this too.
+// The operands of the smaller kernels. NVRTC compiles this too.
 #ifndef XLA_EXT_CUDA_OPERANDS_H_
 #define XLA_EXT_CUDA_OPERANDS_H_
 
@@ -9,16 +9,15 @@ namespace distlinalg {
 constexpr int kCopiedAtOnce = 1024;  // words, by a warp
 constexpr int kFlipThreads = 256;
 
-// l x = alpha b, in place, for a lower triangle. Negative strides give an upper one.
+// l x = alpha b, in place, for a real lower triangle. Negative strides give an upper one.
 struct Substitution {
-  static constexpr int kLargestOrder = 256, kThreads = 256;
-  // For entries of this size: as many as fit, if that still leaves every multiprocessor work.
-  static constexpr int WarpSides(int size, Index count) { return count > 4096 ? 32 / size : 2; }
+  static constexpr int kOrder = 64, kThreads = 128;  // for substitute.cuh
+  static constexpr int kTensorOrder = 256;  // and as many threads, for tensor_substitute.cuh
 
   const void* triangle;
   Index row_stride, col_stride;
   int order;
-  bool unit, conjugate;
+  bool unit;
   double alpha;
   void* sides;
   Index entry_stride, side_stride, count;

@@ -1,133 +1,45 @@
-// Substitution with a small triangle. A warp holds a few right-hand sides in registers, with every
-// 32nd row to a lane, and the triangle passes through shared memory a few columns at a time.
+// Substitution with a small real triangle, and a thread to each right-hand side.
 #ifndef XLA_EXT_CUDA_SUBSTITUTE_CUH_
 #define XLA_EXT_CUDA_SUBSTITUTE_CUH_
 
 #include "xla_ext/cuda/operands.h"
-#include "xla_ext/cuda/pivots.cuh"
-#include "xla_ext/cuda/warp.cuh"
 
 namespace distlinalg {
 
-template <int kCount>
-struct Count {
-  static constexpr int value = kCount;
-};
-
-// One row of a warp's right-hand sides.
-template <typename T, int kSides>
-struct alignas(kSides * sizeof(T) < 16 ? 8 : 16) SidesRow {
-  T of[kSides];
-};
-
-template <typename T, int kSides>
+template <typename R>
 void Substitute(const Substitution& p) {
-  using Row = SidesRow<T, kSides>;
-  constexpr int kOrder = Substitution::kLargestOrder, kRows = kOrder / 32, kPitch = kOrder + 4;
-  constexpr int kAtOnce = 8;
-  static_assert(Substitution::kThreads == kOrder && kAtOnce == kRows);
-  __shared__ T columns[kAtOnce * kPitch], reciprocals[kOrder];
-  const int t = threadIdx.x, lane = Warp::first();
-  const Index side = (Index{blockIdx.x} * kOrder + t) / 32 * kSides;
-  const int sides = min(p.count - side, Index{kSides});
-  const T* triangle = static_cast<const T*>(p.triangle);
-  T* b = static_cast<T*>(p.sides) + side * p.side_stride + lane * p.entry_stride;
-  const bool in_rows =
-      p.side_stride == 1 && sides == kSides &&
-      (reinterpret_cast<Index>(b) | p.entry_stride * sizeof(T)) % alignof(Row) == 0;
-  auto conjugated = [&](T x) { return p.conjugate ? Conj(x) : x; };
-
-  // x[0] has the 32 rows that hold the diagonal. Shifting them out keeps the rest in registers.
-  Row x[kRows] = {};
+  constexpr int kOrder = Substitution::kOrder, kPhase = 16;
+  __shared__ __align__(16) R below[kOrder][kOrder];  // [j][d] is l(j + d, j)
+  const Index side = Index{blockIdx.x} * blockDim.x + threadIdx.x;
+  const R* l = static_cast<const R*>(p.triangle);
+  R* b = static_cast<R*>(p.sides) + side * p.side_stride;
+  R x[kOrder];  // from entry j on: shifting keeps it in registers without unrolling over j
 #pragma unroll
-  for (int r = 0; r < kRows; ++r) {
-    const T* from = b + 32 * r * p.entry_stride;
-    if (32 * r + lane < p.order && in_rows) x[r] = *reinterpret_cast<const Row*>(from);
-#pragma unroll
-    for (int s = 0; s < kSides; ++s) {
-      if (32 * r + lane < p.order && !in_rows && s < sides) x[r].of[s] = from[s * p.side_stride];
-    }
+  for (int d = 0; d < kOrder; ++d) x[d] = side < p.count && d < p.order ? b[d * p.entry_stride] : 0;
+#pragma unroll 16
+  for (int at = threadIdx.x; at < kOrder * kOrder; at += Substitution::kThreads) {
+    const int d = at % kOrder, j = at / kOrder;
+    const bool given = j + d < p.order && d >= p.unit;
+    below[j][d] = given ? l[(j + d) * p.row_stride + j * p.col_stride] : d == 0;
   }
-
-  // Neighbouring threads read neighbouring entries, however the triangle is stored. What is read
-  // above its diagonal is never used.
-  const bool down = p.row_stride == 1 || p.row_stride == -1;
-  const int my_row = down ? t : t / kAtOnce, my_col = down ? 0 : t % kAtOnce;
-  const Index stride = down ? p.col_stride : 32 * p.row_stride;
-  T next[kAtOnce] = {};
-  auto fetch = [&](int first) {
-    const int row = first / 32 * 32 + my_row, col = first + my_col;
-    const int count = max(row, col) >= p.order ? 0
-                      : down                   ? p.order - col
-                                               : (p.order - row + 31) / 32;
-    const T* from = triangle + row * p.row_stride + col * p.col_stride;
+  __syncthreads();
+  if (threadIdx.x < kOrder) below[threadIdx.x][0] = 1 / below[threadIdx.x][0];
+  __syncthreads();
+  if (side >= p.count) return;
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i, from += stride) {
-      if (i < count) next[i] = *from;
-    }
-  };
-  fetch(0);
-  reciprocals[t] = As<T>(1.0);
-  if (t < p.order && !p.unit)
-    reciprocals[t] = Quotient(As<T>(1.0), conjugated(triangle[t * (p.row_stride + p.col_stride)]));
-
+  for (int first = 0; first < kOrder; first += kPhase) {
 #pragma unroll 1
-  for (int first = 0; first < p.order; first += kAtOnce) {
-    __syncthreads();
+    for (int j = first; j < min(first + kPhase, p.order); ++j) {
+      const R solved = x[0] * below[j][0];
+      b[j * p.entry_stride] = R(p.alpha) * solved;
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i)
-      columns[my_col * kPitch + my_row + i * (down ? kPitch : 32)] = conjugated(next[i]);
-    __syncthreads();
-    fetch(first + kAtOnce);
-    auto eliminate = [&](auto rows) {
-#pragma unroll(kSides > 2 ? 2 : kAtOnce)
-      for (int j = 0; j < kAtOnce; ++j) {
-        const int owner = first % 32 + j;
-        T solved[kSides];
-#pragma unroll
-        for (int s = 0; s < kSides; ++s)
-          solved[s] = FromLane(x[0].of[s], owner) * reciprocals[first + j];
-#pragma unroll
-        for (int r = 0; r < rows.value; ++r) {
-          const T l = columns[j * kPitch + 32 * r + lane];
-#pragma unroll
-          for (int s = 0; s < kSides; ++s) {
-            if (r > 0 || lane > owner) x[r].of[s] = x[r].of[s] - l * solved[s];
-          }
-        }
-      }
-    };
-    const int top = first / 32 * 32, left = p.order - top;
-    if (left > 128) {
-      left > 192 ? eliminate(Count<8>{}) : eliminate(Count<6>{});
-    } else {
-      left > 64 ? eliminate(Count<4>{}) : eliminate(Count<2>{});
+      for (int d = 1; d < kOrder - first; ++d) x[d - 1] = x[d] - below[j][d] * solved;
     }
-    if (first + kAtOnce < min(top + 32, p.order)) continue;
-    T* to = b + top * p.entry_stride;
-#pragma unroll
-    for (int s = 0; s < kSides; ++s) {
-      x[0].of[s] = x[0].of[s] * reciprocals[top + lane] * Real<T>(p.alpha);
-      if (lane < left && !in_rows && s < sides) to[s * p.side_stride] = x[0].of[s];
-    }
-    if (lane < left && in_rows) *reinterpret_cast<Row*>(to) = x[0];
-#pragma unroll
-    for (int r = 1; r < kRows; ++r) x[r - 1] = x[r];
   }
 }
 
-#define DISTLINALG_SUBSTITUTE_KERNEL(letter, T, sides)                                          \
-  extern "C" __global__ void __launch_bounds__(Substitution::kThreads, sizeof(T) == 16 ? 1 : 2) \
-      Substitute##letter##sides(Substitution p) {                                               \
-    Substitute<T, sides>(p);                                                                    \
-  }
-DISTLINALG_SUBSTITUTE_KERNEL(S, float, 2)
-DISTLINALG_SUBSTITUTE_KERNEL(S, float, 8)
-DISTLINALG_SUBSTITUTE_KERNEL(D, double, 2)
-DISTLINALG_SUBSTITUTE_KERNEL(D, double, 4)
-DISTLINALG_SUBSTITUTE_KERNEL(C, Complex<float>, 2)
-DISTLINALG_SUBSTITUTE_KERNEL(C, Complex<float>, 4)
-DISTLINALG_SUBSTITUTE_KERNEL(Z, Complex<double>, 2)
+extern "C" __global__ void SubstituteS(Substitution p) { Substitute<float>(p); }
+extern "C" __global__ void SubstituteD(Substitution p) { Substitute<double>(p); }
 
 }  // namespace distlinalg
 

@@ -20,15 +20,6 @@ Complex<R> Opposite(Complex<R> x, int bits) {
   return {Opposite(x.re, bits), Opposite(x.im, bits)};
 }
 
-template <typename T>
-T FromLane(T x, int lane) {
-  return __shfl_sync(~0u, x, lane);
-}
-template <typename R>
-Complex<R> FromLane(Complex<R> x, int lane) {
-  return {FromLane(x.re, lane), FromLane(x.im, lane)};
-}
-
 struct Warp {
   static constexpr int kCount = 32;
 

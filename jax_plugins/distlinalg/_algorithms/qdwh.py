@@ -29,6 +29,7 @@ from . import cholesky, product, triangular
 from .tiled import hermitian
 
 _SMALL = 0.045  # the lower end of the singular values for which the best c is 100
+_SMALL_IF_WIDENED = 1e-4  # Its c of 3e5 spends digits that single precision does not need.
 _NOISY_STEP = 2
 _ATTEMPTS = 3
 
@@ -61,14 +62,17 @@ def _noise(like: Matrix, seed: Index) -> jax.Array:
 
 
 @phase("qdwh")
-def unitary_factor(matrix: Matrix, grading: Index, kernels: Kernels) -> tuple[Matrix, Index]:
+def unitary_factor(
+    matrix: Matrix, grading: Index, kernels: Kernels, *, widened: bool = False
+) -> tuple[Matrix, Index]:
     """For a square block-cyclic matrix that is `normalized`. Also returns whether it converged.
 
     The scales of its rows and columns may account for `grading` bits of its condition number.
     """
     n, grid, limits = matrix.shape[0], matrix.grid, jnp.finfo(matrix.stored.dtype)
-    eps = float(limits.eps)
-    weights, last_steps = schedule(0.99 * _SMALL, eps)
+    eps = float(np.finfo("float32").eps if widened else limits.eps)
+    small = _SMALL_IF_WIDENED if widened else _SMALL
+    weights, last_steps = schedule(0.99 * small, eps)
     table = jnp.asarray(weights, limits.dtype)
     # The steps in which noise grows to full size. If that fails, other noise is tried.
     attempt = len(table) + math.ceil(math.log(n * n / eps, weights[0, 0]))
@@ -99,7 +103,7 @@ def unitary_factor(matrix: Matrix, grading: Index, kernels: Kernels) -> tuple[Ma
         gram = product.gram(old, kernels)
         # None is small if X X^H - small^2 is positive definite.
         clear = lax.cond(
-            stage == 0, lambda: grid.max(factor(gram, 1, -(_SMALL**2))[1]) == 0, lambda: True
+            stage == 0, lambda: grid.max(factor(gram, 1, -(small**2))[1]) == 0, lambda: True
         )
         held, clear = read_first(gram.local, clear)
         a, b, c = item(table, stage)
@@ -122,3 +126,12 @@ def unitary_factor(matrix: Matrix, grading: Index, kernels: Kernels) -> tuple[Ma
     return matrix.with_local(loop(range(last_steps), last_step, x * (1 / norm))), stage == len(
         table
     )
+
+
+def in_double(matrix: Matrix, grading: Index, kernels: Kernels) -> tuple[Matrix, Index]:
+    """The same for a single-precision matrix, in fewer and larger steps."""
+    dtype = matrix.stored.dtype
+    with jax.enable_x64():
+        wide = matrix.with_local(matrix.local.astype(jnp.result_type(dtype, "float64")))
+        unitary, converged = unitary_factor(wide, grading, kernels, widened=True)
+        return matrix.with_local(unitary.local.astype(dtype)), converged

@@ -93,9 +93,9 @@ def _either(condition: jax.Array, a: Matrix, b: Matrix) -> Matrix:
     return a.with_local(jnp.where(condition, a.local, b.local))
 
 
-def polar(a: Matrix, *_: object, kernels: Kernels) -> SVD:
+def polar(a: Matrix, *_: object, kernels: Kernels, widened: bool = False) -> SVD:
     spread = grading.LEVEL_BITS * sum(_summary(*grading.levels(a))[:2])
-    unitary, converged = qdwh.unitary_factor(a, spread, kernels)
+    unitary, converged = (qdwh.in_double if widened else qdwh.unitary_factor)(a, spread, kernels)
     real = jnp.finfo(a.stored.dtype).dtype
     return SVD(jnp.full(a.shape[0], jnp.where(converged, 0, jnp.nan), real), unitary)
 

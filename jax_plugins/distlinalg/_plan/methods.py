@@ -12,11 +12,12 @@ FASTEST = "its method is the fastest, even on one device"
 NO_COPY = "it makes no copy of the matrix"
 LARGE_ORDER = 4096  # from which a copy, or a slower inverse, matters
 # From this order, Cholesky in tiles beats cuSOLVER's; and from the second on tensor cores.
-_TILED_ORDER, _FUSED_TILED_ORDER = 24576, 6144
+_TILED_ORDER, _FUSED_TILED_ORDER = 16384, 6144
 # From this order on, a low-precision factor and refinement beat Cholesky; from 1.5 times it, LU.
 # A GPU's complex matrices begin at two thirds of that.
 REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
-_TILED_QR_ORDER = 2048
+_TILED_QR_ORDER = 512  # the same for QR
+_WIDENED_ORDER = 2048  # Below it, double precision costs a single-precision iteration no time.
 _FUSED_ORDER = 2048  # from which a product of split factors beats a native one
 _COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
 _REFINEMENT_SHARDS = 2.5  # the matrix, one buffer for either method's factors, and panels
@@ -71,9 +72,13 @@ def tiled_qr_pays(problem: Problem) -> bool:
     return large and problem.machine.hopper and fits(problem, 5)
 
 
+def widening_pays(problem: Problem) -> bool:
+    return _fused(problem) and min(problem.largest) < _WIDENED_ORDER
+
+
 def copy_matters(problem: Problem) -> bool:
     """On a GPU, to work in place takes time that only a larger matrix can spare."""
-    return min(problem.largest) >= LARGE_ORDER * (3 if problem.machine.platform == "cuda" else 1)
+    return min(problem.largest) >= LARGE_ORDER * (4 if problem.machine.platform == "cuda" else 1)
 
 
 def few_columns(b: Shape) -> bool:

@@ -118,7 +118,9 @@ class SVD(Routine[Triplets]):
         """The method, and the way into its tiles unless it has its own."""
         kernels, tiling, vectors = plan.kernels, plan.tiling, self.job != "values"
         if self.job == "polar":
-            return plan.step("polar", "QDWH", partial(svd.polar, kernels=kernels)), tiling
+            widened = plan.placement.alone and methods.widening_pays(plan.problem)
+            polar = partial(svd.polar, kernels=kernels, widened=widened)
+            return plan.step("polar", "QDWH" + " in double precision" * widened, polar), tiling
         if vectors and n <= spectra.UNDIVIDED_ORDER:
             return partial(svd.undivided, gesvd=self._gesvd(plan)), None
         # One GPU keeps to QDWH below the order from which two stages pay for eigh.
