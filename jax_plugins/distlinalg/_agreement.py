@@ -63,25 +63,26 @@ def _heard(folder: str) -> dict[int, dict[str, str]]:
 
 
 def announce() -> None:
-    """Tells the order from which XLA_FLAGS has stock calls routed, or 0, or what is wrong with it.
+    """Tells from which order XLA_FLAGS has calls routed, or 0, and which calls; or its error.
 
     JAX's backends start after this and wait for each other, so nobody need wait to hear it.
     """
     try:
         options = _options.parse_flags(os.environ.get("XLA_FLAGS", ""))
-        text = str(options.min_size * (options.intercept == "on" and options.engine != "local"))
+        order = options.min_size * (options.intercept != "off" and options.engine != "local")
+        text = f"{order} {options.intercept}"
     except ValueError as error:
         text = f"{_FAILED}{error}"
     _say(_START, private.distributed_store()[1], "routing", text)
 
 
 @functools.cache
-def _routed_orders() -> dict[int, int]:
+def _routed_orders() -> dict[int, tuple[int, str]]:
     announced = {rank: said["routing"] for rank, said in _heard(_START).items() if said}
     for rank, text in announced.items():
         if text.startswith(_FAILED):
             raise RuntimeError(f"jax-distlinalg: process {rank} {text}")
-    return {rank: int(text) for rank, text in announced.items()}
+    return {rank: (int(text.split()[0]), text.split()[-1]) for rank, text in announced.items()}
 
 
 def require_valid_flags() -> None:
@@ -92,12 +93,21 @@ def require_valid_flags() -> None:
 
 def require_same_routing(entries: int) -> None:
     """For a stock call on an array of this size, which a process may not lower through us."""
-    routes = {0 < order**2 <= entries: rank for rank, order in _routed_orders().items()}
+    routes = {0 < order**2 <= entries: rank for rank, (order, _) in _routed_orders().items()}
     if len(routes) > 1:
         raise Disagreement(
             f"jax-distlinalg: process {routes[True]} would route this stock JAX call and process "
             f"{routes[False]} would not. Give every process the same xla_distlinalg_intercept, "
             "min_size and engine in XLA_FLAGS."
+        )
+
+
+def require_same_scope() -> None:
+    """For any program, since only one that routes its own products looks for them."""
+    if len({order * (scope == "all") for order, scope in _routed_orders().values()}) > 1:
+        raise Disagreement(
+            "jax-distlinalg: the processes would not route the same products. With "
+            "xla_distlinalg_intercept=all, give each the same intercept, min_size and engine."
         )
 
 

@@ -33,7 +33,7 @@ class Options:
     engine: str = _option("auto", "auto", "cusolvermp", "xla", "local")
     block_size: str | int = _option("auto", "auto", _INTEGER)
     precision: str = _option("auto", "auto", "native", "fast")
-    intercept: str = _option("on", "on", "off")
+    intercept: str = _option("on", "on", "off", "all")
     min_size: int = _option(4096, _INTEGER)
     log: str = _option("off", "on", "off")
     # Not an option, but JAX's own scoped setting, which a call's derivative rules need too.
@@ -119,7 +119,8 @@ def options(**settings: str | int) -> contextlib.AbstractContextManager[None]:
       block_size: "auto", or the order of the tiles that a matrix is dealt out in.
       precision: "auto" allows faster arithmetic that keeps the dtype's backward-error bound;
         "native" does not; "fast" allows it even where it needs more memory than "native".
-      intercept: "on" or "off", for routing stock JAX calls here.
+      intercept: "on" routes stock JAX's linear algebra here, and "off" does not. "all" also routes
+        the program's own large products and transposes.
       min_size: the smallest order that is intercepted.
       log: "on" logs each plan as it is compiled.
 

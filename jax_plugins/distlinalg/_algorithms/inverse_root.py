@@ -94,7 +94,7 @@ def _norm(a: jax.Array) -> jax.Array:
 def inverse_root(
     a: jax.Array, ridge: jax.Array, p: float, leaf: Invert
 ) -> tuple[jax.Array, jax.Array]:
-    """Of the mean of a and a^H, plus the ridge. Also returns whether the whole batch succeeded."""
+    """Of the mean of a and a^H, plus the ridge. Also says of each whether all succeeded."""
     dtype, n = a.dtype, a.shape[-1]
     group = max(1, min(_MOST_POLES // 2, _ENTRIES // a.size))
     with jax.enable_x64():
@@ -112,4 +112,4 @@ def inverse_root(
 
         turns = jnp.where(count <= _MOST_POLES, -(-count // group), 0)
         total = lax.fori_loop(0, turns, add_poles, jnp.zeros_like(a)) + constant * identity
-        return (total * scale ** (-1 / p)).astype(dtype), turns > 0
+        return (total * scale ** (-1 / p)).astype(dtype), jnp.full(a.shape[:-2], turns > 0)

@@ -121,7 +121,7 @@ def unitary_factor(
         excess = hermitian(
             gram.with_local(gram.identity().local - gram.local), "upper", gram.layout
         )
-        return x + product.summa(excess, old, old.layout.rows.block, kernels).local / 2
+        return x + product.summa(excess, old, old.layout, old.layout.rows.block, kernels).local / 2
 
     return matrix.with_local(loop(range(last_steps), last_step, x * (1 / norm))), stage == len(
         table

@@ -113,7 +113,7 @@ def by_polar(a: Matrix, again: Again, *, heevx: Heevx, kernels: Kernels) -> SVD:
     flip = steeper > 0
     p = _either(flip, p.H.to(layout), p)
     a = again(p.stored)
-    h = product.summa(p.H, _either(flip, a.H.to(layout), a), block, kernels)
+    h = product.summa(p.H, _either(flip, a.H.to(layout), a), layout, block, kernels)
     levels = jnp.where(flip, by_row, by_column)
     levels = jnp.where(levels < 0, sum(lowest) + 1, levels)
     mine, other = (line.pick(levels) for line in h.lines()[::-1])
@@ -126,5 +126,5 @@ def by_polar(a: Matrix, again: Again, *, heevx: Heevx, kernels: Kernels) -> SVD:
     s += jnp.maximum(-values, 0)
     assert v is not None
     v = lu.permute(v.to(layout), grading.inverse(order), kernels)
-    u = product.summa(p, v, block, kernels)
+    u = product.summa(p, v, layout, block, kernels)
     return SVD(s, _either(flip, v, u), _either(flip, u, v).H)

@@ -15,6 +15,19 @@ from .._jax.shardings import alike
 from .._routines.lowering import plain_numpy
 
 DTYPES = ("float32", "float64", "complex64", "complex128")
+_HALVES = ("bfloat16", "float16")
+
+
+def narrowed[T](results: T, *arguments: Any) -> T:
+    """The results of half-precision arguments, which were computed in float32, in their type."""
+    types = [x.dtype for x in jax.tree.leaves(arguments) if getattr(x, "ndim", 0)]
+    if not any(dtype.name in _HALVES for dtype in types):
+        return results
+    with plain_numpy():
+        dtype = jnp.result_type(*types)
+    return jax.tree.map(
+        lambda y: y.astype(dtype) if y.dtype == "float32" and dtype.name in _HALVES else y, results
+    )
 
 
 def compiled[F: Callable[..., Any]](*arrays: str) -> Callable[[F], F]:
@@ -22,9 +35,15 @@ def compiled[F: Callable[..., Any]](*arrays: str) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         static = [name for name in inspect.signature(function).parameters if name not in arrays]
-        jitted = jax.jit(
-            plain_numpy()(function), static_argnames=static, inline=jax.Inline.JAX_EARLY
-        )
+
+        @functools.wraps(function)
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            with plain_numpy():
+                results = function(*args, **kwargs)
+            chosen = kwargs.get("preferred_element_type")
+            return narrowed(results, (args, kwargs) if chosen is None else np.empty(1, chosen))
+
+        jitted = jax.jit(traced, static_argnames=static, inline=jax.Inline.JAX_EARLY)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -42,10 +61,11 @@ def promote(function: str, *arguments: ArrayLike) -> list[jax.Array]:
     dtype = jnp.result_type(*arrays)
     if jnp.issubdtype(dtype, jnp.integer) or dtype == np.bool_:
         dtype = np.dtype("float64" if dtype.itemsize == 8 else "float32")
+    dtype = np.dtype("float32") if dtype.name in _HALVES else dtype
     if dtype.name not in DTYPES:
         raise TypeError(
             f"{function} does not support {dtype.name}. Convert the arguments with astype to "
-            f"one of: {', '.join(DTYPES)}."
+            f"one of: {', '.join(_HALVES + DTYPES)}."
         )
     return [_settled(jax.lax.convert_element_type(x, dtype)) for x in arrays]
 

@@ -8,11 +8,17 @@ from jax.typing import ArrayLike
 from .._routines.cholesky import Cholesky
 from .._routines.triangular import substitute
 from .arguments import as_system, compiled, holds_vectors, promote, require_choice, require_square
+from .placement import OutSharding, placed
 
 
 @compiled("a")
 def cholesky(
-    a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True, with_info: bool = False
+    a: ArrayLike,
+    *,
+    upper: bool = False,
+    symmetrize_input: bool = True,
+    with_info: bool = False,
+    out_sharding: OutSharding = None,
 ) -> Any:
     """The Cholesky factor of a Hermitian positive-definite matrix, as `jnp.linalg.cholesky`.
 
@@ -30,17 +36,23 @@ def cholesky(
     require_square("cholesky", "a matrix", a)
     read = "both" if symmetrize_input else "lower"
     factor, info = Cholesky(read, lower=not upper)(a)
+    factor = placed(factor, out_sharding)
     return (factor, info) if with_info else factor
 
 
 def cho_factor(
-    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+    a: ArrayLike,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    out_sharding: OutSharding = None,
 ) -> tuple[jax.Array, bool]:
     """The pair `(factor, lower)` that `cho_solve` takes, as `jax.scipy.linalg.cho_factor`.
 
     Reads only the triangle of `a` that `lower` names. `overwrite_a` and `check_finite` are ignored.
     """
-    return _cho_factor(a, _static("cho_factor", lower)), lower
+    return _cho_factor(a, _static("cho_factor", lower), out_sharding), lower
 
 
 def _static(function: str, lower: Any) -> bool:
@@ -53,10 +65,10 @@ def _static(function: str, lower: Any) -> bool:
 
 
 @compiled("a")
-def _cho_factor(a: ArrayLike, lower: bool) -> jax.Array:
+def _cho_factor(a: ArrayLike, lower: bool, out_sharding: OutSharding) -> jax.Array:
     (a,) = promote("cho_factor", a)
     require_square("cho_factor", "a matrix", a)
-    return Cholesky("lower" if lower else "upper", lower)(a).factor
+    return placed(Cholesky("lower" if lower else "upper", lower)(a).factor, out_sharding)
 
 
 def cho_solve(
@@ -64,6 +76,8 @@ def cho_solve(
     b: ArrayLike,
     overwrite_b: bool = False,
     check_finite: bool = True,
+    *,
+    out_sharding: OutSharding = None,
 ) -> jax.Array:
     """Solves a x = b from `cho_factor(a)`, as `jax.scipy.linalg.cho_solve`.
 
@@ -72,7 +86,7 @@ def cho_solve(
     if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
         raise TypeError("cho_solve needs the pair (factor, lower) that cho_factor returns.")
     lower = _static("cho_solve", c_and_lower[1])
-    return _substitute(c_and_lower[0], b, "cho_solve", lower, (not lower, lower))
+    return _substitute(c_and_lower[0], b, "cho_solve", lower, (not lower, lower), out_sharding)
 
 
 def solve_triangular(
@@ -84,6 +98,8 @@ def solve_triangular(
     overwrite_b: bool = False,
     debug: Any = None,
     check_finite: bool = True,
+    *,
+    out_sharding: OutSharding = None,
 ) -> jax.Array:
     """Solves op(a) x = b for a triangular matrix, as `jax.scipy.linalg.solve_triangular`.
 
@@ -100,7 +116,14 @@ def solve_triangular(
     require_choice("solve_triangular", "trans", trans, (0, 1, 2, "N", "T", "C"))
     lower, adjoints = _static("solve_triangular", lower), (trans not in (0, "N"),)
     return _substitute(
-        a, b, "solve_triangular", lower, adjoints, bool(unit_diagonal), trans in (1, "T")
+        a,
+        b,
+        "solve_triangular",
+        lower,
+        adjoints,
+        out_sharding,
+        bool(unit_diagonal),
+        trans in (1, "T"),
     )
 
 
@@ -111,6 +134,7 @@ def _substitute(
     function: str,
     lower: bool,
     adjoints: tuple[bool, ...],
+    out_sharding: OutSharding,
     unit: bool = False,
     conjugate: bool = False,
 ) -> jax.Array:
@@ -118,4 +142,4 @@ def _substitute(
     (t, b), restore = as_system(function, t, b, vectors=holds_vectors(t, b))
     b = b.conj() if conjugate else b
     x = substitute(t, b, lower=lower, adjoints=adjoints, unit=unit)
-    return restore(x.conj() if conjugate else x)
+    return placed(restore(x.conj() if conjugate else x), out_sharding)

@@ -11,10 +11,13 @@ from jax.typing import ArrayLike
 from .._jax.shardings import mesh_of
 from .._routines.inverse_root import power, shortcut
 from .._routines.matrix_function import matrix_function
-from .arguments import compiled, promote, require_square
+from .arguments import compiled, narrowed, promote, require_square
+from .placement import OutSharding, placed
 
 
-def funmh(a: ArrayLike, f: Callable[[jax.Array], jax.Array]) -> jax.Array:
+def funmh(
+    a: ArrayLike, f: Callable[[jax.Array], jax.Array], *, out_sharding: OutSharding = None
+) -> jax.Array:
     """f(A) = V f(w) V^H, for the Hermitian matrix (a + a^H) / 2.
 
     First and second derivatives are right where eigenvalues repeat.
@@ -26,7 +29,7 @@ def funmh(a: ArrayLike, f: Callable[[jax.Array], jax.Array]) -> jax.Array:
     """
     if not callable(f):
         raise TypeError(f"funmh needs a function of the eigenvalues, but got {f!r}.")
-    (a,) = promote("funmh", a)
+    given, (a,) = a, promote("funmh", a)
     require_square("funmh", "a matrix", a)
     # Traced afresh, since what f closes over may have changed. Those values become arguments.
     # Without a's mesh, the trace could not be mapped over a batch on Explicit axes.
@@ -39,11 +42,13 @@ def funmh(a: ArrayLike, f: Callable[[jax.Array], jax.Array]) -> jax.Array:
     def closed(w: jax.Array, *constants: Any) -> jax.Array:
         return jax.core.eval_jaxpr(traced.jaxpr, constants, w)[0]
 
-    return matrix_function(closed, a, traced.consts)
+    return narrowed(placed(matrix_function(closed, a, traced.consts), out_sharding), given)
 
 
 @compiled("a", "p", "ridge")
-def _inverse_root(a: ArrayLike, p: ArrayLike, ridge: ArrayLike, known: float | None) -> jax.Array:
+def _inverse_root(
+    a: ArrayLike, p: ArrayLike, ridge: ArrayLike, known: float | None, out_sharding: OutSharding
+) -> jax.Array:
     """`known` is p again, if it is a Python number."""
     (a,) = promote("inverse_root", a)
     require_square("inverse_root", "a matrix", a)
@@ -51,10 +56,12 @@ def _inverse_root(a: ArrayLike, p: ArrayLike, ridge: ArrayLike, known: float | N
         raise ValueError("inverse_root needs a scalar p and ridge. For a batch of them, use vmap.")
     real = jnp.finfo(a.dtype).dtype
     constants = -1 / jnp.asarray(p, real), jnp.asarray(ridge, real)
-    return matrix_function(power, a, constants, shortcut(a, known))
+    return placed(matrix_function(power, a, constants, shortcut(a, known)), out_sharding)
 
 
-def inverse_root(a: ArrayLike, p: ArrayLike, *, ridge: ArrayLike = 0.0) -> jax.Array:
+def inverse_root(
+    a: ArrayLike, p: ArrayLike, *, ridge: ArrayLike = 0.0, out_sharding: OutSharding = None
+) -> jax.Array:
     """(A + ridge I)^(-1/p), for the Hermitian matrix A = (a + a^H) / 2.
 
     The result is NaN unless A + ridge I is positive definite. Derivatives are as for `funmh`.
@@ -63,4 +70,6 @@ def inverse_root(a: ArrayLike, p: ArrayLike, *, ridge: ArrayLike = 0.0) -> jax.A
         raise ValueError(
             "inverse_root needs a p other than 0, such as 2 for an inverse square root."
         )
-    return _inverse_root(a, p, ridge, float(p) if isinstance(p, numbers.Real) else None)
+    return _inverse_root(
+        a, p, ridge, float(p) if isinstance(p, numbers.Real) else None, out_sharding
+    )

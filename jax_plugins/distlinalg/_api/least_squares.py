@@ -18,13 +18,14 @@ from .._routines.qr import QR
 from .._routines.rearrange import adjoint, flipped
 from .._routines.routine import add, under
 from .arguments import align, compiled, promote, require_choice, require_matrix, require_square
+from .placement import OutSharding, placed
 from .spectra import any_svd
 
 _FIRST, _SECOND, _BOTH = (True, False), (False, True), (True, True)  # which factors are adjoints
 
 
 @compiled("a")
-def qr(a: ArrayLike, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: str = "reduced", *, out_sharding: OutSharding = None) -> Any:
     """The QR factorization, as `jnp.linalg.qr`.
 
     Args:
@@ -38,9 +39,10 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     (a,) = promote("qr", a)
     require_matrix("qr", a)
     if mode == "raw":
-        return private.QRResult(*QR("raw", raw_axes=flipped(a))(a)[2:])
+        _, _, raw, tau = QR("raw", raw_axes=flipped(a))(a)
+        return private.QRResult(placed(raw, out_sharding), tau)
     q, r, _, _ = QR("reduced" if mode == "full" else mode)(a)
-    return r if mode == "r" else private.QRResult(q, r)
+    return placed(r if mode == "r" else private.QRResult(q, r), out_sharding)
 
 
 def _inverted(s: jax.Array, keep: jax.Array) -> jax.Array:
@@ -113,6 +115,7 @@ def pinv(
     hermitian: bool = False,
     *,
     rcond: ArrayLike | None = None,
+    out_sharding: OutSharding = None,
 ) -> jax.Array:
     """The pseudoinverse, as `jnp.linalg.pinv`.
 
@@ -140,11 +143,17 @@ def pinv(
             f"pinv needs an rtol of shape () or {a.shape[:-2]}, but got {cutoff.shape}."
         )
     keep = abs(s) > cutoff[..., None] * abs(s).max(-1, keepdims=True, initial=0)
-    return alike(_pseudoinverse(_options.current(), a, (u, _inverted(s, keep), vh)), a)
+    p = _pseudoinverse(_options.current(), a, (u, _inverted(s, keep), vh))
+    return placed(alike(p, a), out_sharding)
 
 
 def lstsq(
-    a: ArrayLike, b: ArrayLike, rcond: float | None = None, *, numpy_resid: bool = False
+    a: ArrayLike,
+    b: ArrayLike,
+    rcond: float | None = None,
+    *,
+    numpy_resid: bool = False,
+    out_sharding: OutSharding = None,
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """The least-squares solution of least norm, as `jnp.linalg.lstsq`, with batches too.
 
@@ -158,7 +167,7 @@ def lstsq(
     Returns:
       `(x, residuals, rank, singular_values)`, with a squared residual norm for each column of b.
     """
-    x, residuals, rank, s = _lstsq(a, b, rcond)
+    x, residuals, rank, s = _lstsq(a, b, rcond, out_sharding)
     if numpy_resid:
         if isinstance(rank, jax.core.Tracer) or rank.ndim:
             raise ValueError(
@@ -171,7 +180,9 @@ def lstsq(
 
 
 @compiled("a", "b", "rcond")
-def _lstsq(a: ArrayLike, b: ArrayLike, rcond: Any) -> tuple[jax.Array, ...]:
+def _lstsq(
+    a: ArrayLike, b: ArrayLike, rcond: Any, out_sharding: OutSharding
+) -> tuple[jax.Array, ...]:
     a, b = promote("lstsq", a, b)
     require_matrix("lstsq", a)
     m, n = a.shape[-2:]
@@ -186,4 +197,9 @@ def _lstsq(a: ArrayLike, b: ArrayLike, rcond: Any) -> tuple[jax.Array, ...]:
     x = _solution(_options.current(), matrix, columns, factors)
     r = add(columns, -matmul(matrix, x, like=columns))
     rank, s = keep.sum(-1).reshape(a.shape[:-2]), s.reshape(*a.shape[:-2], min(m, n))
-    return x.squeeze(-1) if b.ndim == 1 else x, (r * r.conj()).real.sum(-2), rank, s
+    return (
+        placed(x.squeeze(-1) if b.ndim == 1 else x, out_sharding),
+        (r * r.conj()).real.sum(-2),
+        rank,
+        s,
+    )

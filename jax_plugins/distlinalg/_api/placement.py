@@ -1,7 +1,6 @@
 """Meshes, and putting arrays on them."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +8,14 @@ import jax
 import numpy as np
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
+from .._jax import private
+from .._jax.resharding import Axes, resharded, spec_axes
+from .._jax.shardings import mesh_of
 from .._layout import near_square
-from .._plan import Machine, Shape, spread_batch
-from .._plan.report import format_bytes
+from .._plan.specs import default_spec, warn_if_replicated
 
-# Replicating an array smaller than this is not worth a warning.
-_LARGE_BYTES = 1 << 24
+type _Sharding = NamedSharding | PartitionSpec | None
+type OutSharding = _Sharding | tuple[_Sharding, ...]
 
 
 def make_mesh(
@@ -38,20 +39,43 @@ def make_mesh(
     return Mesh(np.array(devices).reshape(shape), ("x", "y"), axis_types=(AxisType.Auto,) * 2)
 
 
-def default_spec(shape: Shape, mesh: Mesh | AbstractMesh) -> PartitionSpec:
-    """The sharding that engines take as it is: batch first, then rows, then columns."""
-    machine = Machine("", mesh.shape)
-    batch, matrix = shape[:-2], shape[-2:]
-    axes = list(spread_batch(batch, ((),) * len(batch), mesh.axis_names, machine))
-    rest = [name for name in mesh.axis_names if name not in sum(axes, ())]
-    axes += [()] * len(matrix)
-    own = range(len(batch), len(shape))
-    for position, name in enumerate(rest):
-        for d in own if position == 0 else reversed(own):
-            if shape[d] % machine.size((*axes[d], name)) == 0:
-                axes[d] += (name,)
-                break
-    return PartitionSpec(*(names or None for names in axes))
+def _named(sharding: Any, *arrays: jax.Array) -> NamedSharding:
+    ndim = max(x.ndim for x in arrays)
+    if isinstance(sharding, PartitionSpec):
+        mesh = mesh_of(*map(jax.typeof, arrays))
+        if mesh.empty:
+            raise ValueError(
+                f"out_sharding={sharding} needs a mesh. Shard an argument, use jax.set_mesh, or "
+                "pass a NamedSharding."
+            )
+        sharding = NamedSharding(mesh, sharding)
+    if not isinstance(sharding, NamedSharding):
+        raise TypeError(f"out_sharding takes a PartitionSpec or a NamedSharding, not {sharding!r}.")
+    if len(sharding.spec) > ndim:
+        raise ValueError(f"out_sharding={sharding.spec} is too long for {ndim} dimensions.")
+    return sharding
+
+
+def explicit_axes(sharding: Any, *arrays: jax.Array) -> tuple[Axes, ...]:
+    """Those that it gives each dimension of a result of these arrays."""
+    named = _named(sharding, *arrays)
+    axes = spec_axes(named.spec, max(x.ndim for x in arrays))
+    return tuple(tuple(x for x in names if x in named.mesh.explicit_axes) for names in axes)
+
+
+def placed[T](matrices: T, out_sharding: OutSharding) -> T:
+    """One matrix or a tuple of them, with the sharding that is given for all or for each."""
+    arrays, tree = jax.tree.flatten(matrices)
+    each = out_sharding if isinstance(out_sharding, tuple) else (out_sharding,) * len(arrays)
+    if len(each) != len(arrays):
+        raise ValueError(
+            f"out_sharding needs one sharding, or one for each of the {len(arrays)} matrices that "
+            f"are returned, but got {out_sharding}."
+        )
+    pairs = zip(arrays, each, strict=True)
+    return jax.tree.unflatten(
+        tree, [x if s is None else resharded(x, _named(s, x)) for x, s in pairs]
+    )
 
 
 def shard(array: Any, mesh: Mesh, spec: PartitionSpec | None = None) -> jax.Array:
@@ -64,24 +88,19 @@ def shard(array: Any, mesh: Mesh, spec: PartitionSpec | None = None) -> jax.Arra
         the rows and columns. JAX cannot shard a dimension unevenly, so the array is replicated
         along an axis that divides none; for a large array, that gives a warning.
     """
-    if not isinstance(mesh, Mesh):
+    traced = isinstance(array, jax.core.Tracer)
+    if not isinstance(mesh, Mesh | AbstractMesh if traced else Mesh):
         raise TypeError(f"shard needs a jax.sharding.Mesh, such as make_mesh(), but got {mesh!r}.")
     if not isinstance(spec, PartitionSpec | None):
         raise TypeError(f"shard needs a jax.sharding.PartitionSpec as spec, but got {spec!r}.")
     array = array if hasattr(array, "shape") else np.asarray(array)
-    sharding = NamedSharding(mesh, default_spec(array.shape, mesh) if spec is None else spec)
-    held = math.prod(sharding.shard_shape(array.shape)) * array.dtype.itemsize
-    if (
-        spec is None
-        and held >= _LARGE_BYTES
-        and held * mesh.size > array.size * array.dtype.itemsize
-    ):
-        warnings.warn(
-            f"The mesh {dict(mesh.shape)} does not divide the shape {array.shape}, so each device "
-            f"holds {format_bytes(held)}. Pad the array, or build it inside jit, where shards may "
-            "be uneven.",
-            stacklevel=2,
-        )
+    uneven = traced and not mesh.explicit_axes and private.is_staging()
+    if spec is None and not uneven:
+        warn_if_replicated(array, mesh)
+    spec = default_spec(array.shape, mesh, uneven=uneven) if spec is None else spec
+    sharding = NamedSharding(mesh, spec)
+    if traced and (isinstance(mesh, AbstractMesh) or private.is_staging()):
+        return resharded(array, sharding)
     if isinstance(array, jax.Array):
         return jax.device_put(array, sharding)
     # A copy, because JAX may otherwise go on using the caller's memory.

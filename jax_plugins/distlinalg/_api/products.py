@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from .._jax.shardings import alike, matrix_axes
+from .._jax.shardings import matrix_axes, mesh_of
+from .._plan import Axes
 from .._routines.matmul import Matmul
 from .arguments import align, compiled, promote
+from .placement import OutSharding, explicit_axes, placed
 
 
 @compiled("a", "b")
@@ -18,6 +20,7 @@ def matmul(
     *,
     precision: Any = None,
     preferred_element_type: DTypeLike | None = None,
+    out_sharding: OutSharding = None,
 ) -> jax.Array:
     """The product a @ b, as `jnp.matmul`, by panels that keep the matrices sharded on any mesh.
 
@@ -39,6 +42,12 @@ def matmul(
             f"{a.shape} and {b.shape}."
         )
     left, right = align("matmul", a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
-    c = Matmul(axes=(matrix_axes(left)[0], matrix_axes(right)[1]))(left, right)
-    c = c.squeeze([d for d, x in ((-2, a), (-1, b)) if x.ndim == 1])
-    return alike(c, a if a.shape == c.shape else b)
+    (rows, inner), (other, cols) = matrix_axes(left), matrix_axes(right)
+    axes: tuple[Axes, ...] = rows, cols
+    if out_sharding is not None and min(a.ndim, b.ndim) > 1:
+        axes = explicit_axes(out_sharding, left, right)[-2:]
+    elif {*rows} & {*cols}:  # One factor lies across the other, as a transpose does.
+        names = mesh_of(jax.typeof(left), jax.typeof(right)).axis_names
+        axes = min((rows, inner), (other, cols), key=lambda x: [*map(names.index, sum(x, ()))])
+    c = Matmul(axes=axes)(left, right)
+    return placed(c.squeeze([d for d, x in ((-2, a), (-1, b)) if x.ndim == 1]), out_sharding)

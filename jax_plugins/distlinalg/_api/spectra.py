@@ -23,6 +23,7 @@ from .arguments import (
     require_range,
     require_square,
 )
+from .placement import OutSharding, placed
 
 
 def _eigh(
@@ -47,6 +48,7 @@ def eigh(
     b: ArrayLike | None = None,
     subset_by_index: tuple[int, int] | None = None,
     with_info: bool = False,
+    out_sharding: OutSharding = None,
 ) -> Any:
     """Eigenvalues, ascending, and eigenvectors of a Hermitian matrix, as `jnp.linalg.eigh`.
 
@@ -64,7 +66,7 @@ def eigh(
         failed; or n + i if b's leading minor of order i is not positive definite.
     """
     w, v, info, _ = _eigh("eigh", a, b, UPLO, symmetrize_input, subset_by_index, vectors=True)
-    result = private.EighResult(w, v)
+    result = private.EighResult(w, placed(v, out_sharding))
     return (result, info) if with_info else result
 
 
@@ -110,6 +112,7 @@ def svd(
     subset_by_index: tuple[int, int] | None = None,
     *,
     largest: int | None = None,
+    out_sharding: OutSharding = None,
 ) -> Any:
     """The singular value decomposition `(U, S, Vh)`, as `jnp.linalg.svd`.
 
@@ -143,12 +146,15 @@ def svd(
         return SVD("values")(a if m >= n else adjoint(a)).s[..., lo:hi]
     if full_matrices and subset:
         raise ValueError("svd needs full_matrices=False with subset_by_index.")
-    if not hermitian:
-        return private.SVDResult(*any_svd(a, full=full_matrices, subset=subset))
-    u, s, vh = _hermitian_svd(a)
-    if subset:
-        u, vh = submatrix(u, (m, hi - lo), (0, lo)), submatrix(vh, (hi - lo, n), (lo, 0))
-    return private.SVDResult(u, s[..., lo:hi], vh)
+    u, s, vh = _hermitian_svd(a) if hermitian else any_svd(a, full=full_matrices, subset=subset)
+    if hermitian and subset:
+        u, s, vh = (
+            submatrix(u, (m, hi - lo), (0, lo)),
+            s[..., lo:hi],
+            submatrix(vh, (hi - lo, n), (lo, 0)),
+        )
+    u, vh = placed((u, vh), out_sharding)
+    return private.SVDResult(u, s, vh)
 
 
 def svdvals(x: ArrayLike, /, *, largest: int | None = None) -> jax.Array:
@@ -164,6 +170,7 @@ def polar(
     method: str = "qdwh",
     eps: float | None = None,
     max_iterations: int | None = None,
+    out_sharding: OutSharding = None,
 ) -> tuple[jax.Array, jax.Array]:
     """`(u, p)` with a = u p, or a = p u for `side="left"`, as `jax.scipy.linalg.polar`.
 
@@ -181,4 +188,4 @@ def polar(
         p = matmul(u, a, like=a, adjoints=(True, False))
     else:
         p = matmul(a, u, like=a, adjoints=(False, True))
-    return u, alike(hermitian(p), a)
+    return placed((u, alike(hermitian(p), a)), out_sharding)

@@ -22,6 +22,7 @@ from .arguments import (
     require_matrix,
     require_square,
 )
+from .placement import OutSharding, placed
 
 
 def _square(function: str, a: ArrayLike) -> jax.Array:
@@ -36,7 +37,14 @@ def _system(function: str, a: ArrayLike, assume_a: str, **wanted: bool) -> Solut
 
 
 @compiled("a", "b")
-def solve(a: ArrayLike, b: ArrayLike, *, assume_a: str = "gen", with_info: bool = False) -> Any:
+def solve(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    assume_a: str = "gen",
+    with_info: bool = False,
+    out_sharding: OutSharding = None,
+) -> Any:
     """Solves a x = b, as `jnp.linalg.solve`.
 
     Args:
@@ -54,14 +62,14 @@ def solve(a: ArrayLike, b: ArrayLike, *, assume_a: str = "gen", with_info: bool 
     a, b = promote("solve", a, b)
     operands, restore = as_system("solve", a, b, vectors=b.ndim == 1)
     results = system(assume_a, info=bool(with_info))(*operands)
-    x = restore(results.x)
+    x = placed(restore(results.x), out_sharding)
     return (x, results.info.reshape(a.shape[:-2])) if with_info else x
 
 
 @compiled("a")
-def inv(a: ArrayLike, *, assume_a: str = "gen") -> jax.Array:
+def inv(a: ArrayLike, *, assume_a: str = "gen", out_sharding: OutSharding = None) -> jax.Array:
     """The inverse, sharded like `a`, as `jnp.linalg.inv`. See `solve` for `assume_a`."""
-    return _system("inv", a, assume_a, inverse=True).inverse
+    return placed(_system("inv", a, assume_a, inverse=True).inverse, out_sharding)
 
 
 @compiled("a")
@@ -86,7 +94,12 @@ def det(a: ArrayLike, *, assume_a: str = "gen") -> jax.Array:
 
 @compiled("a")
 def lu_factor(
-    a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True, *, with_info: bool = False
+    a: ArrayLike,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    with_info: bool = False,
+    out_sharding: OutSharding = None,
 ) -> Any:
     """The pair `(lu, pivots)` in SciPy's form, as `jax.scipy.linalg.lu_factor`.
 
@@ -99,6 +112,7 @@ def lu_factor(
     (a,) = promote("lu_factor", a)
     require_matrix("lu_factor", a)
     lu, pivots, info = LU()(a)
+    lu = placed(lu, out_sharding)
     return ((lu, pivots), info) if with_info else (lu, pivots)
 
 
@@ -109,6 +123,8 @@ def lu_solve(
     trans: int = 0,
     overwrite_b: bool = False,
     check_finite: bool = True,
+    *,
+    out_sharding: OutSharding = None,
 ) -> jax.Array:
     """Solves op(a) x = b from `lu_factor(a)`, as `jax.scipy.linalg.lu_solve`.
 
@@ -133,4 +149,4 @@ def lu_solve(
     for lower in (not adjoint, adjoint):
         x = substitute(lu, x, lower=lower, adjoints=(adjoint,), unit=lower)
     x = permute(x, order, undo=True) if adjoint else x
-    return restore(x.conj() if trans == 1 else x)
+    return placed(restore(x.conj() if trans == 1 else x), out_sharding)

@@ -49,10 +49,10 @@ def _lower_call(name: str, stock: Any, ctx: Any, /, *values: Any, **parameters: 
     return lower_call(name, stock, ctx, values, parameters)
 
 
-def _lower_program(stock: Any, /, *args: Any, **keywords: Any) -> Any:
+def _lower_program(stock: Any, name: str, jaxpr: Any, /, **keywords: Any) -> Any:
     from .program import lower_program
 
-    return lower_program(functools.partial(stock, *args, **keywords), keywords)
+    return lower_program(functools.partial(stock, name, **keywords), jaxpr, keywords)
 
 
 def install() -> None:

@@ -1,26 +1,32 @@
-"""Routes the products, transposes and permutations inside JAX's own linear algebra functions.
+"""Routes large products, transposes and permutations, whose operands XLA gathers on many meshes.
 
-XLA's partitioner gathers an operand of a product, a transpose or a permutation on many meshes.
+One rule serves inside JAX's own linear algebra functions and, with intercept="all", in the whole
+program. A transpose beside a product becomes a part of it, and moves no data. That holds for the
+plugin's own products under any option.
 """
 
+import collections
+import dataclasses
 import functools
 import math
-import re
-from collections.abc import Callable
-from typing import Any
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, Var, jaxprs_in_params
 from jax.interpreters import mlir
 
+from .. import _options
+from .._jax.shardings import matrix_axes
 from .._routines.lowering import lower_function
-from .._routines.matmul import matmul
+from .._routines.matmul import Matmul, matmul
 from .._routines.rearrange import adjoint, permute
+from .._routines.routine import under
 
 type Function = Callable[..., jax.Array]
-
-_STOCK_FILE = re.compile(r"jax/_src/(numpy|scipy|lax)/linalg\.py")
+type Large = Callable[[Any], bool]  # whether steps on an array of this type are routed
 
 # Stands in a program that is only going to be lowered, so it needs no other rule.
 _call_p = Primitive("distlinalg_rerouted")
@@ -32,26 +38,72 @@ mlir.register_lowering(
 )
 
 
-def is_stock(jaxpr: Any) -> bool:
-    return bool(_STOCK_FILE.search(jaxpr.jaxpr.debug_info.func_src_info or ""))
-
-
 def _transposed(x: jax.Array) -> jax.Array:
     return adjoint(x).conj()
 
 
-def _product(a: Any, b: Any, *, dimension_numbers: Any, **_: Any) -> Function | None:
-    (left, right), batches = dimension_numbers
-    leading = tuple(range(a.ndim - 2))
-    if a.ndim != b.ndim or len(left) != 1 or any(tuple(batch) != leading for batch in batches):
+class _View(NamedTuple):
+    """A variable, perhaps transposed or conjugated."""
+
+    source: Any
+    transposed: bool = False
+    conjugated: bool = False
+
+    def then(self, transposed: bool, conjugated: bool) -> "_View":
+        return _View(self.source, self.transposed != transposed, self.conjugated != conjugated)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Product:
+    left: _View
+    right: _View
+    options: Any = None  # if it is the plugin's own
+    summed: tuple[int, ...] = ()
+
+    def then(self, transposed: bool, conjugated: bool) -> "_Product":
+        left, right = (x.then(transposed, conjugated) for x in (self.left, self.right))
+        left, right = (right, left) if transposed else (left, right)
+        return dataclasses.replace(self, left=left, right=right)
+
+    def multiply(self, aval: Any, *factors: jax.Array) -> jax.Array:
+        a, b = (
+            jnp.expand_dims(x.conj() if flip != conjugated else x, range(aval.ndim - x.ndim))
+            for x, (_, flip, conjugated) in zip(factors, (self.left, self.right), strict=True)
+        )
+        flips = self.left.transposed, self.right.transposed
+        with under(self.options or _options.current()):
+            return matmul(a, b, like=matrix_axes(aval), adjoints=flips, summed=self.summed)
+
+
+def _product(equation: Any, large: bool) -> _Product | None:
+    parameters, views = equation.params, list(map(_View, equation.invars))
+    if isinstance(request := parameters.get("request"), Matmul):
+        left, right = (x.then(flip, flip) for x, flip in zip(views, request.adjoints, strict=True))
+        return _Product(left, right, parameters["options"], request.summed)
+    if equation.primitive.name != "dot_general" or not large:
         return None
-    flips = left[0] != a.ndim - 1, right[0] == b.ndim - 1
+    a, b, c = (x.aval for x in (*equation.invars, *equation.outvars))
+    (of_a, of_b), batches = parameters["dimension_numbers"]
+    # Stacks of matrices, or a stack times one matrix.
+    paired = a.ndim == b.ndim and all(tuple(x) == tuple(range(a.ndim - 2)) for x in batches)
+    shared = b.ndim == 2 and not batches[0] and tuple(of_a) == (a.ndim - 1,)
+    plain = a.dtype == b.dtype == c.dtype and not c.sharding.spec.unreduced
+    if not ((paired or shared) and plain and len(of_a) == 1 and a.ndim > 1):
+        return None
+    flips = of_a[0] != a.ndim - 1, of_b[0] == b.ndim - 1
+    return _Product(views[0].then(flips[0], False), views[1].then(flips[1], False))
 
-    def multiply(*factors: jax.Array) -> jax.Array:
-        x, y = (x.conj() if flip else x for x, flip in zip(factors, flips, strict=True))
-        return matmul(x, y, like=x, adjoints=flips)
 
-    return multiply
+def _turn(equation: Any) -> tuple[bool, bool] | None:
+    """Whether it transposes matrices and whether it conjugates them, if it does one alone."""
+    name, order = equation.primitive.name, equation.params.get("permutation")
+    if name == "transpose" and tuple(order) == (
+        *range(len(order) - 2),
+        len(order) - 1,
+        len(order) - 2,
+    ):
+        return True, False
+    return (False, True) if name == "conj" and equation.params["input_dtype"].kind == "c" else None
 
 
 def _transpose(a: Any, *, permutation: Any) -> Function | None:
@@ -92,8 +144,8 @@ def _permuted_axis(avals: list[Any], indexed: Any, window: Any) -> int | None:
 def _replacement(equation: Any) -> Function | None:
     name, parameters = equation.primitive.name, equation.params
     operands, result = [v.aval for v in equation.invars], equation.outvars[0].aval
-    if name == "dot_general" and all(x.dtype == result.dtype for x in operands):
-        return _product(*operands, **parameters)
+    if result.sharding.mesh.explicit_axes:  # Their types leave these steps nothing to gather.
+        return None
     if name == "transpose":
         return _transpose(*operands, **parameters)
     numbers = parameters.get("dimension_numbers")
@@ -108,25 +160,83 @@ def _replacement(equation: Any) -> Function | None:
     return None
 
 
-def rewritten(value: Any, large: Callable[[Any], bool]) -> Any:
-    """A jaxpr, or a parameter that may hold some, with the large ones of those steps replaced."""
-    if isinstance(value, tuple) and any(hasattr(x, "eqns") for x in value):
-        parts = [rewritten(x, large) for x in value]
-        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-    if not hasattr(value, "eqns"):
-        return value
-    if (inner := getattr(value, "jaxpr", value)) is not value:
-        return value.replace(jaxpr=rewritten(inner, large))
-
+def _is_large(equation: Any, large: Large | None) -> bool:
     def squeezed(aval: Any) -> Any:
         shape = tuple(size for size in getattr(aval, "shape", ()) if size != 1)
         return jax.ShapeDtypeStruct(shape, getattr(aval, "dtype", jnp.int32))
 
-    def step(equation: Any) -> Any:
-        variables = *equation.invars, *equation.outvars
-        if any(large(squeezed(v.aval)) for v in variables) and (function := _replacement(equation)):
-            parameters = {"function": function, "aval": equation.outvars[0].aval}
-            return equation.replace(primitive=_call_p, params=parameters)
-        return equation.replace(params={k: rewritten(x, large) for k, x in equation.params.items()})
+    names = "dot_general", "transpose", "gather", "scatter-add"
+    if large is None or equation.primitive.name not in names:
+        return False
+    return any(large(squeezed(v.aval)) for v in (*equation.invars, *equation.outvars))
 
-    return value.replace(eqns=list(map(step, value.eqns)))
+
+def _routed(equation: Any, function: Function, operands: list[Any]) -> Any:
+    parameters = {"function": function, "aval": equation.outvars[0].aval}
+    return equation.replace(primitive=_call_p, params=parameters, invars=operands)
+
+
+def _steps(jaxpr: Any, large: Large | None) -> Iterator[Any]:
+    """The new equations, among which are some that nothing uses any more."""
+    used = [v for equation in jaxpr.eqns for v in equation.invars] + list(jaxpr.outvars)
+    uses = collections.Counter(v for v in used if isinstance(v, Var))
+    views: dict[Any, _View] = {}
+    products: dict[Any, _Product] = {}  # those with one use
+
+    def seen_through(x: _View) -> _View:
+        known = views.get(x.source) if isinstance(x.source, Var) else None
+        return known.then(*x[1:]) if known and known.transposed else x
+
+    for equation in jaxpr.eqns:
+        is_large, turn = _is_large(equation, large), _turn(equation)
+        given = product = _product(equation, is_large)
+        if product:
+            left, right = map(seen_through, (product.left, product.right))
+            product = dataclasses.replace(product, left=left, right=right)
+        elif turn and isinstance(source := equation.invars[0], Var):
+            product = products[source].then(*turn) if source in products else None
+            if not product:
+                views[equation.outvars[0]] = views.get(source, _View(source)).then(*turn)
+        if product and uses[equation.outvars[0]] == 1:
+            products[equation.outvars[0]] = product
+        # A product that gains no transpose stays as it is, if it is the plugin's.
+        if product and (is_large or (product != given and turn != (False, True))):
+            function = functools.partial(product.multiply, equation.outvars[0].aval)
+            yield _routed(equation, function, [product.left.source, product.right.source])
+        elif is_large and (replacement := _replacement(equation)):
+            yield _routed(equation, replacement, equation.invars)
+        elif equation.primitive.name == "shard_map":
+            yield equation
+        else:
+            inner = {k: rewritten(x, large) for k, x in equation.params.items()}
+            same = all(x is equation.params[k] for k, x in inner.items())
+            yield equation if same else equation.replace(params=inner)
+
+
+def rewritten(value: Any, large: Large | None) -> Any:
+    """A jaxpr, or a parameter that may hold some, with those steps replaced; or the same object."""
+    if isinstance(value, tuple) and any(hasattr(x, "eqns") for x in value):
+        parts = [rewritten(x, large) for x in value]
+        if all(map(operator.is_, parts, value)):
+            return value
+        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+    if not hasattr(value, "eqns"):
+        return value
+    if (inner := getattr(value, "jaxpr", value)) is not value:
+        return value if (new := rewritten(inner, large)) is inner else value.replace(jaxpr=new)
+    steps = list(_steps(value, large))
+    if all(map(operator.is_, steps, value.eqns)):
+        return value
+    live, kept = {v for v in value.outvars if isinstance(v, Var)}, []
+    for equation in reversed(steps):
+        if equation.effects or live.intersection(equation.outvars):
+            kept.append(equation)
+            live.update(v for v in equation.invars if isinstance(v, Var))
+    return value.replace(eqns=kept[::-1])
+
+
+def calls_plugin(jaxpr: Any) -> bool:
+    return any(
+        "request" in equation.params or any(map(calls_plugin, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )

@@ -7,6 +7,8 @@ import dataclasses
 import functools
 import importlib
 import itertools
+import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -18,12 +20,9 @@ from .._jax import private
 from .._jax.inference import callers
 from . import ROUTED, obstacle, switch_off
 
-# JAX's own jitted functions whose products, transposes and permutations would gather as well.
-_FUNCTIONS = {
-    *("cholesky", "_cholesky", "_cho_solve", "_solve_triangular", "solve", "_solve", "inv"),
-    *("_lu", "_lu_solve", "lu_factor", "lu_solve", "slogdet", "det", "_det", "qr", "_qr"),
-    *("eigh", "_eigh", "eigvalsh", "svd", "_svd", "pinv", "_pinv", "_lstsq", "polar"),
-}
+# JAX's own jitted functions, whose products, transposes and permutations would gather as well
+_STOCK_FILE = re.compile(r"jax/_src/(numpy|scipy|lax)/linalg\.py")
+_ROUTINES = "jax_plugins.distlinalg._routines.routine"
 
 
 @dataclasses.dataclass
@@ -34,6 +33,7 @@ class _Program:
     symbolic: bool
     refusal: str | None = None  # why none of its calls is routed
     routed: bool = False  # whether one was, or was about to be
+    everything: bool = False  # whether its own products are, and its results stay sharded
 
 
 _program: ContextVar[_Program | None] = ContextVar("program", default=None)
@@ -46,10 +46,7 @@ def _warn_once(reason: str) -> None:
     )
 
 
-def _refusal(program: _Program, name: str, avals: Sequence[Any]) -> str | None:
-    """A reason not to route a call, of those that can be found without loading the engines."""
-    if name not in (*ROUTED, "jit"):
-        return "the plugin has no such routine"
+def _program_refusal(program: _Program) -> str | None:
     if program.devices == 1:
         return "the program has one device"
     if program.refusal:
@@ -61,11 +58,21 @@ def _refusal(program: _Program, name: str, avals: Sequence[Any]) -> str | None:
     if program.symbolic:
         return "the program has symbolic shapes"
     try:
-        options = _options.current()
+        _options.current()
         _agreement.require_valid_flags()
     except (RuntimeError, ValueError) as error:
         _warn_once(str(error))
         return str(error)
+    return None
+
+
+def _refusal(program: _Program, name: str, avals: Sequence[Any]) -> str | None:
+    """A reason not to route a call, of those that can be found without loading the engines."""
+    if name not in (*ROUTED, "jit"):
+        return "the plugin has no such routine"
+    if reason := _program_refusal(program):
+        return reason
+    options = _options.current()
     entries = max((getattr(aval, "size", 0) for aval in avals), default=0)
     if _agreement.spans_all_processes(program.devices):
         _agreement.require_same_routing(entries)
@@ -82,12 +89,29 @@ def _route(program: _Program, name: str, stock: Any, ctx: Any, *call: Any) -> An
         return reason
     earlier, program.routed = program.routed, True
     try:
-        rule = importlib.import_module(".routes", __package__).choose(name, stock, ctx, *call)
+        rule = _routes().choose(name, stock, ctx, *call)
     except (AttributeError, ImportError, KeyError, TypeError) as error:
         switch_off(error)
         rule = _refusal(program, name, ctx.avals_in)
     program.routed = earlier or callable(rule)
     return rule
+
+
+def _is_stock(jaxpr: Any) -> bool:
+    return bool(_STOCK_FILE.search(jaxpr.jaxpr.debug_info.func_src_info or ""))
+
+
+def _routes_everything(program: _Program) -> bool:
+    if _program_refusal(program):
+        return False
+    if _agreement.spans_all_processes(program.devices):
+        _agreement.require_same_scope()
+    options = _options.current()
+    return options.intercept == "all" and options.engine != "local"
+
+
+def _routes() -> Any:
+    return importlib.import_module(".routes", __package__)
 
 
 def lower_call(
@@ -97,7 +121,7 @@ def lower_call(
     program = _program.get()
     if program is None or _explanation.is_inside_a_call():
         return stock(ctx, *values, **parameters)
-    foreign = name == "jit" and parameters.get("name") not in _FUNCTIONS
+    foreign = name == "jit" and not _is_stock(parameters["jaxpr"])
     rule = None if foreign else _route(program, name, stock, ctx, values, parameters)
     if name == "jit":
         with _explanation.setting(callers, ((values, callable(rule)), *callers.get())):
@@ -110,12 +134,22 @@ def lower_call(
         return stock(ctx, *values, **parameters)
 
 
-def lower_program(lower: Callable[[], Any], keywords: Mapping[str, Any]) -> Any:
+def lower_program(lower: Callable[[Any], Any], jaxpr: Any, keywords: Mapping[str, Any]) -> Any:
     """Calls `lower`, which is JAX's lowering of a whole program with these keyword arguments."""
 
     def attempt(program: _Program) -> Any:
+        program.routed = program.everything = _routes_everything(program)
+        # The plugin's own routines can be in it only if they have been loaded.
+        own = program.devices > 1 and _ROUTINES in sys.modules and not obstacle()
+        steps = (
+            _routes().whole_program(jaxpr, program.everything) if own or program.routed else jaxpr
+        )
+        program.routed &= steps is not jaxpr
         with _explanation.setting(_program, program):
-            return lower()
+            lowered = lower(steps)
+        if (own or program.routed) and not _explanation.rehearsing():
+            _routes().warn_of_uneven_results(jaxpr, program.routed, keywords)
+        return lowered
 
     def refusing(reason: str) -> _Program:
         return dataclasses.replace(program, refusal=reason)
@@ -132,7 +166,7 @@ def lower_program(lower: Callable[[], Any], keywords: Mapping[str, Any]) -> Any:
             return lowered
         from . import reshardings, results
 
-        if not _explanation.explaining():
+        if not (program.everything or _explanation.explaining()):
             stock = functools.partial(attempt, refusing("a rehearsal"))
             results.shard_as_stock(lowered.module, stock, keywords)
         if not (failure := reshardings.hazard(lowered.module)):

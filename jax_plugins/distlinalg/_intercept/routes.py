@@ -12,8 +12,9 @@ from jax import lax
 from .. import _explanation, _options
 from .._api.arguments import DTYPES
 from .._api.spectra import any_svd
-from .._jax.shardings import alike
+from .._jax.shardings import alike, mesh_of
 from .._native import devices
+from .._plan.specs import warn_if_replicated
 from .._routines.cholesky import Cholesky
 from .._routines.eigh import Eigh
 from .._routines.lowering import lower_function, site_of
@@ -149,8 +150,8 @@ def choose(name: str, stock: Any, ctx: Any, values: Sequence[Any], parameters: A
     """The rule that routes this call, or the reason why there is none."""
     if name == "jit":
         pairs = [pair for pair in zip(ctx.avals_in, values, strict=False) if _large(pair[0])]
-        if not (pairs and products.is_stock(parameters["jaxpr"])):
-            return "it is not a function of JAX's on a large matrix"
+        if not pairs:
+            return "it has no large matrix"
         if reason := _undistributed(ctx, *pairs[0]):
             return reason
         jaxpr = products.rewritten(parameters["jaxpr"], _large)
@@ -162,3 +163,23 @@ def choose(name: str, stock: Any, ctx: Any, values: Sequence[Any], parameters: A
     reason = _unfit(aval) or _special(aval.shape, parameters)
     reason = reason or _undistributed(ctx, aval, values[0])
     return reason or functools.partial(lower_function, _ROUTES[name])
+
+
+def whole_program(jaxpr: Any, everything: bool) -> Any:
+    return products.rewritten(jaxpr, _large if everything else None)
+
+
+def warn_of_uneven_results(jaxpr: Any, routed: bool, keywords: Any) -> None:
+    """JAX returns arrays in even shards only."""
+    typed = [
+        aval
+        for aval in (*keywords["in_avals"], *keywords["out_avals"])
+        if hasattr(aval, "sharding")
+    ]
+    mesh, results = (
+        mesh_of(*typed),
+        [aval for aval in jaxpr.out_avals if getattr(aval, "ndim", 0) > 1],
+    )
+    if results and not mesh.empty and (routed or products.calls_plugin(jaxpr)):
+        for aval in results:
+            warn_if_replicated(aval, mesh)

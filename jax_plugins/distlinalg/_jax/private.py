@@ -16,6 +16,7 @@ __all__ = [
     "SlogdetResult",
     "allow_export",
     "distributed_store",
+    "is_staging",
     "lower_each_call",
     "lowering_tables",
     "staging_everything",
@@ -73,6 +74,15 @@ def staging_everything() -> Iterator[None]:
         config.error_checking_behavior_oob("ignore"),
     ):
         yield
+
+
+def is_staging() -> bool:
+    """Whether code is being traced for compilation. A tracer does not say: `grad` has them too."""
+    from jax._src import core
+    from jax._src.interpreters import partial_eval
+
+    traces = core.unsafe_get_trace_stack(core.trace_ctx.trace)
+    return any(isinstance(trace, partial_eval.DynamicJaxprTrace) for trace in traces)
 
 
 def uses_shardy() -> bool:

@@ -8,16 +8,43 @@ It goes to P(y, x) by way of a whole copy, unless it is led through two sharding
 import math
 
 import jax
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 type Axes = tuple[str, ...]
+
+
+def spec_axes(spec: PartitionSpec, ndim: int) -> tuple[Axes, ...]:
+    """The axes on each dimension."""
+    entries = (None if e is PartitionSpec.UNCONSTRAINED else e for e in (*spec, *[None] * ndim))
+    return tuple((e,) if isinstance(e, str) else tuple(e or ()) for e in entries)[:ndim]
+
+
+def _constrained(x: jax.Array, sharding: NamedSharding) -> jax.Array:
+    """On axes of either type."""
+    mesh, axes = sharding.mesh, spec_axes(sharding.spec, x.ndim)
+
+    def part(names: Axes) -> NamedSharding:
+        entries = (tuple(name for name in some if name in names) or None for some in axes)
+        return NamedSharding(mesh, PartitionSpec(*entries))
+
+    if not mesh.explicit_axes:
+        return jax.lax.with_sharding_constraint(x, sharding)
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        x = jax.sharding.reshard(x, part(mesh.explicit_axes))
+        return jax.lax.with_sharding_constraint(x, part(mesh.auto_axes)) if mesh.auto_axes else x
+
+
+def resharded(x: jax.Array, sharding: NamedSharding) -> jax.Array:
+    """From the usual sharding of a matrix to this one, with no whole copy."""
+    axes = spec_axes(sharding.spec, x.ndim)
+    return _constrained(detour(x, axes, ((), ()), sharding.mesh, arriving=True), sharding)
 
 
 def detour(
     x: jax.Array,
     spec: tuple[Axes, ...],
     usual: tuple[Axes, ...],
-    mesh: AbstractMesh,
+    mesh: Mesh | AbstractMesh,
     *,
     arriving: bool = False,
 ) -> jax.Array:
@@ -43,5 +70,5 @@ def detour(
     }
     batch = [axes or None for axes in spec[:-2]]
     for stop in stops.get((rows, cols), [])[:: -1 if arriving else 1]:
-        x = jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec(*batch, *stop)))
+        x = _constrained(x, NamedSharding(mesh, PartitionSpec(*batch, *stop)))
     return x

@@ -11,13 +11,12 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import AbstractMesh
 
 from . import private
-from .resharding import Axes
+from .resharding import Axes, spec_axes
 
 
 def axes_of(aval: Any) -> tuple[Axes, ...]:
     """The Explicit axes that shard each dimension."""
-    entries = (*aval.sharding.spec, *[None] * aval.ndim)[: aval.ndim]
-    return tuple((e,) if isinstance(e, str) else tuple(e or ()) for e in entries)
+    return spec_axes(aval.sharding.spec, aval.ndim)
 
 
 def matrix_axes(like: Any) -> tuple[Axes, ...]:

@@ -1,7 +1,7 @@
 """From a request, a mesh, a machine and the options to a plan. It looks at no device or array."""
 
 from . import eigensolvers, methods, report
-from .placement import place, spread_batch
+from .placement import place, spread_batch, stack_length
 from .planner import Plan, Planner, make_plan
 from .types import SMALL_ORDER, Algorithm, Axes, Machine, Placement, Problem, Request, Shape, Traits
 
@@ -23,4 +23,5 @@ __all__ = [
     "place",
     "report",
     "spread_batch",
+    "stack_length",
 ]

@@ -14,7 +14,7 @@ from .._jax.resharding import detour
 from .._kernels import vote
 from .._layout import Matrix
 from .planner import Plan
-from .types import Axes, Shape
+from .types import Axes, Placement, Shape
 
 
 def run(plan: Plan, operands: Sequence[jax.Array], types: Any) -> Any:
@@ -31,13 +31,39 @@ def run(plan: Plan, operands: Sequence[jax.Array], types: Any) -> Any:
             return [found]
         return [x for x, type_ in zip(found, types, strict=True) if type_ is not None]
 
+    if placement.exchanged:
+        operands = [_exchanged(x, placement, back=False) for x in operands]
     if placement.engine != "local":
-        return jax.tree.unflatten(tree, _distributed(plan, compute, operands, wanted))
-    if any(placement.batch_axes):
-        batch = (axes or PartitionSpec.UNCONSTRAINED for axes in placement.batch_axes)
-        sharding = NamedSharding(mesh, PartitionSpec(*batch, None, None))
-        operands = [lax.with_sharding_constraint(x, sharding) for x in operands]
-    return jax.tree.unflatten(tree, compute(*operands))
+        results = _distributed(plan, compute, operands, wanted)
+    else:
+        if any(placement.batch_axes):
+            batch = (axes or PartitionSpec.UNCONSTRAINED for axes in placement.batch_axes)
+            sharding = NamedSharding(mesh, PartitionSpec(*batch, None, None))
+            operands = [lax.with_sharding_constraint(x, sharding) for x in operands]
+        results = compute(*operands)
+    if placement.exchanged:
+        results = [_exchanged(y, placement, back=True) for y in results]
+    return jax.tree.unflatten(tree, results)
+
+
+def _exchanged(x: jax.Array, placement: Placement, *, back: bool) -> jax.Array:
+    """From a stack of sharded matrices to whole ones. XLA gathers it if both sides move at once."""
+    problem, taken = placement.problem, sum(placement.batch_axes, ())
+    sides = problem.matrix_axes
+    if x.ndim != len(problem.batch) + 2 or min(x.shape[-2:]) < problem.machine.size(taken):
+        return x
+    stops = []
+    moving = sorted(
+        filter(None, sides), key=lambda side: taken.index(side[0]) if side[0] in taken else 0
+    )
+    for count in range(len(moving) + 1):
+        staying = sum(moving[count:], ())
+        batch = ([name for name in axes if name not in staying] for axes in placement.batch_axes)
+        matrix = ([name for name in side if name in staying] for side in sides)
+        stops.append(PartitionSpec(*(tuple(axes) or None for axes in (*batch, *matrix))))
+    for stop in stops[:: -1 if back else 1]:
+        x = lax.with_sharding_constraint(x, stop)
+    return x
 
 
 def _distributed(
@@ -47,12 +73,7 @@ def _distributed(
     shapes = [x.shape[-2:] for x in operands]
     free = tuple(name for name in mesh.axis_names if name not in mesh.manual_axes)
 
-    # A result whose type has the mesh's axes the other way round leaves so. XLA might gather it.
-    results = [x.shape for x in types]
-    flips = [
-        len(x.shape) == 2 and all(x.axes) and x.axes == placement.axes(x.shape[::-1])[::-1]
-        for x in types
-    ]
+    results, flips = [x.shape for x in types], list(map(placement.flips, types))
 
     def axes(shape: Shape, flip: bool = False) -> tuple[Axes, ...]:
         if len(shape) != 2:
@@ -67,9 +88,6 @@ def _distributed(
     def safely(x: jax.Array, shape: Shape, flip: bool = False) -> jax.Array:
         return x if flip else detour(x, axes(shape), placement.matrix_axes, mesh)
 
-    def leave(x: Matrix, flip: bool) -> jax.Array:
-        return x.to(placement.layout(x.shape[::-1]).T if flip else placement.layout(x.shape)).local
-
     def padded(x: jax.Array) -> jax.Array:
         # XLA pads an uneven sharding in just this way, so no data moves.
         layout = placement.layout(x.shape[-2:])
@@ -80,8 +98,8 @@ def _distributed(
         layouts = map(placement.layout, shapes)
         found = compute(*map(functools.partial(Matrix, grid=placement.grid), parts, layouts))
         return [
-            leave(x, flip) if isinstance(x, Matrix) else x
-            for x, flip in zip(found, flips, strict=True)
+            x.to(placement.layout_of(type_)).local if isinstance(x, Matrix) else x
+            for x, type_ in zip(found, types, strict=True)
         ]
 
     def each(parts: Sequence[jax.Array]) -> list[jax.Array]:
@@ -89,7 +107,8 @@ def _distributed(
         if math.prod(batch) == 1:
             outputs = one([x.reshape(x.shape[-2:]) for x in parts])
             return [y.reshape(batch + y.shape) for y in outputs]
-        outputs = lax.map(one, [x.reshape(-1, *x.shape[-2:]) for x in parts])
+        stacks = [x.reshape(-1, *x.shape[-2:]) for x in parts]
+        outputs = one(stacks) if plan.takes_stacks else lax.map(one, stacks)
         return [y.reshape(batch + y.shape[1:]) for y in outputs]
 
     def body(*parts: jax.Array) -> list[jax.Array]:

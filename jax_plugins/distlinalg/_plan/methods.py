@@ -44,22 +44,20 @@ def _allowed(problem: Problem, *, needs_more_memory: bool) -> bool:
     return precision == "fast" or (precision == "auto" and not needs_more_memory)
 
 
-def _fused(problem: Problem) -> bool:
+def fused(problem: Problem) -> bool:
     """Whether its large products run on tensor cores."""
     single = np.finfo(problem.dtype).bits == 32
     return single and problem.machine.hopper and problem.options.precision != "native"
 
 
 def fused_product_pays(problem: Problem) -> bool:
-    """For one product on one GPU. Its workspace is up to one and a half times its factors."""
-    one = all(n == 1 for n in (*problem.batch, *problem.machine.axes.values()))
-    large = min(map(min, problem.matrices)) >= _FUSED_ORDER
-    return _fused(problem) and one and large
+    """For whole matrices. Its workspace is up to one and a half times its factors."""
+    return fused(problem) and min(map(min, problem.matrices)) >= _FUSED_ORDER
 
 
 def tiles_pay(problem: Problem) -> bool:
     """For a Cholesky factorization on one device."""
-    least = _FUSED_TILED_ORDER if _fused(problem) else _TILED_ORDER
+    least = _FUSED_TILED_ORDER if fused(problem) else _TILED_ORDER
     return problem.machine.platform == "cuda" and problem.operands[0][0] >= least
 
 
@@ -73,7 +71,7 @@ def tiled_qr_pays(problem: Problem) -> bool:
 
 
 def widening_pays(problem: Problem) -> bool:
-    return _fused(problem) and min(problem.largest) < _WIDENED_ORDER
+    return fused(problem) and min(problem.largest) < _WIDENED_ORDER
 
 
 def copy_matters(problem: Problem) -> bool:

@@ -29,6 +29,20 @@ def spread_batch(
     return next(p for p in placements if p is not None)
 
 
+def stack_length(problem: Problem) -> int | None:
+    """For a long stack of sharded matrices, the next length that the devices divide."""
+    devices = math.prod(problem.machine.axes.values())
+    static = all(isinstance(size, int) for size in problem.batch)
+    sharded = any(problem.matrix_axes) and not any(problem.batch_axes)
+    if not (static and sharded and problem.options.engine == "auto"):
+        return None
+    count, axes = math.prod(problem.batch), tuple(problem.machine.axes)
+    whole = spread_batch(problem.batch, problem.batch_axes, axes, problem.machine)
+    if problem.machine.size(sum(whole, ())) == devices or (count % devices and count < 2 * devices):
+        return None
+    return count + -count % devices
+
+
 def _distributed_engine(machine: Machine, options: Options, ranks: int) -> tuple[str, str]:
     if options.engine == "xla":
         return "xla", "the engine option names it"
@@ -54,6 +68,10 @@ def place(problem: Problem) -> Placement:
     if placement.engine == "local" and problem.options.engine == "auto" and hazard and static:
         tiled = _preferred(problem, dataclasses.replace(problem.options, engine="xla"))
         placement = dataclasses.replace(tiled, reason=hazard)
+    taken = {*sum(placement.batch_axes, ())} - {*sum(problem.batch_axes, ())}
+    placement = dataclasses.replace(
+        placement, exchanged=bool(taken & {*sum(problem.matrix_axes, ())})
+    )
     if placement.engine == "local" and traits.local_limit:
         raise ValueError(f'On the local engine, {traits.local_limit}. Use engine="auto" or "xla".')
     for shape in filter(all, problem.matrices) if traits.calls_lapack else ():
@@ -95,6 +113,10 @@ def _preferred(problem: Problem, options: Options) -> Placement:
         return Placement(problem, "local", "XLA shards a batch of outer products", batch_axes)
 
     offered = tuple(name for name in unused() if name in problem.open_axes)
+    if automatic and split:
+        # A stack with a whole matrix for each device is exchanged for those, and back.
+        whole = spread_batch(problem.batch, batch_axes, unused(), machine)
+        offered = unused() if {*unused()} <= {*sum(whole, ())} else offered
     batch_axes = spread_batch(problem.batch, batch_axes, offered, machine)
     axes = unused()
     # A matrix that is cut from a batch, or moved to other devices, is a copy for the call alone.

@@ -43,6 +43,7 @@ class Plan:
     steps: tuple[Step, ...]
     algorithm: Algorithm  # with those steps bound
     deferred: bool  # whether kernels keep their failures for a vote, which must follow
+    takes_stacks: bool  # whether its matrices may have a leading batch dimension
 
 
 class Planner:
@@ -52,6 +53,7 @@ class Planner:
         self.placement, self.problem = placement, placement.problem
         self.machine = placement.problem.machine
         self.steps: list[Step] = []
+        self.takes_stacks = False
         self.block, self.tiling = placement.block, Tiling(placement.block, placement.in_place)
         self.reduction_block = min(self.block, _REDUCTION_BLOCK)
         machine, on_gpu = self.machine, self.machine.platform != "cpu"
@@ -177,4 +179,6 @@ class Planner:
 def make_plan(problem: Problem, choose_steps: Callable[[Planner], Algorithm]) -> Plan:
     planner = Planner(place(problem))
     algorithm = choose_steps(planner)
-    return Plan(planner.placement, tuple(planner.steps), algorithm, planner.deferred)
+    return Plan(
+        planner.placement, tuple(planner.steps), algorithm, planner.deferred, planner.takes_stacks
+    )

@@ -83,7 +83,8 @@ def publish(name: str, plan: Plan, program: Any) -> None:
     rows = {
         "engine": f"{placement.engine} ({placement.reason})",
         "grid": f"{grid.rows}x{grid.cols}" + (f" over {', '.join(grid.axes)}" if grid.axes else ""),
-        "batch": batch_axes and f"{groups} groups over {', '.join(batch_axes)}",
+        "batch": batch_axes
+        and f"{groups} groups over {', '.join(batch_axes)}" + ", by exchange" * placement.exchanged,
         "block size": placement.block or "whole matrices",
         "method": "\n".join(_steps(plan)),
         "bytes per device": f"about {format_bytes(_memory(placement))}",

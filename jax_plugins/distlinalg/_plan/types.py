@@ -115,6 +115,7 @@ class Placement:
     block: int = 0
     in_place: InPlaceRedistribution | None = None
     alone: bool = False  # whether one device runs a distributed algorithm for that one's sake
+    exchanged: bool = False  # whether a stack of sharded matrices is exchanged for whole ones
 
     def narrow(self, shape: Shape) -> bool:
         small = 4 * self.grid.size * math.prod(shape) <= math.prod(self.problem.largest)
@@ -123,6 +124,15 @@ class Placement:
     def layout(self, shape: Shape) -> Layout:
         """How a matrix of this shape enters or leaves."""
         return Layout.blocks(shape, self._split(shape)[1])
+
+    def flips(self, result: Any) -> bool:
+        """Whether a result's type has the mesh's axes the other way round. It then leaves so."""
+        shape = result.shape
+        return len(shape) == 2 and all(result.axes) and result.axes == self.axes(shape[::-1])[::-1]
+
+    def layout_of(self, result: Any) -> Layout:
+        shape = result.shape
+        return self.layout(shape[::-1]).T if self.flips(result) else self.layout(shape)
 
     def axes(self, shape: Shape) -> tuple[Axes, Axes]:
         """The mesh axes of that layout."""

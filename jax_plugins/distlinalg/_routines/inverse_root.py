@@ -74,4 +74,4 @@ class InverseRoot(Routine[Value]):
         if not methods.partial_fractions_pay(site.place(request, a, ridge)):
             return by_eigenvectors()
         root, solved = site.run(request, a, ridge)
-        return lax.cond(solved, lambda: root, by_eigenvectors)
+        return lax.cond(solved.all(), lambda: root, by_eigenvectors)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from .._jax.shardings import alike, axes_of, mesh_of
 from .._native import devices
 from .._options import Options
 from .._plan import Algorithm, Planner, Shape, execution, report
+from .._plan.specs import warn_if_replicated
 
 
 @contextlib.contextmanager
@@ -111,7 +113,10 @@ class Site:
 
     def place(self, request: Computation[Any], *operands: jax.Array) -> _plan.Placement:
         """Where `run` would put them."""
-        return _plan.place(self._problem(request, operands))
+        problem = self._problem(request, operands)
+        if length := _plan.stack_length(problem):
+            problem = dataclasses.replace(problem, batch=(length,), batch_axes=((),))
+        return _plan.place(problem)
 
     def run[R](self, request: Computation[R], *operands: jax.Array) -> R:
         """Plans the request for these operands, and carries the plan out."""
@@ -123,18 +128,39 @@ class Site:
         shapes, results = [x.shape[-2:] for x in arrays], [x.shape for x in jax.tree.leaves(types)]
         if any(x.size == 0 for x in arrays) or all(0 in shape for shape in results):
             return zeros(types, *arrays)
+        problem = self._problem(request, operands)
+        if length := _plan.stack_length(problem):
+            return self._padded(request, arrays, length)
 
         def choose_steps(planner: Planner) -> Algorithm:
             whole = planner.placement.engine == "local"
             return (request.local if whole else request.distributed)(planner, *shapes)
 
-        plan = self._settle(self._problem(request, operands), choose_steps)
+        plan = self._settle(problem, choose_steps)
         described = _explanation.explaining() or self.options.log == "on"
         if described and not _explanation.rehearsing():
             program = jax.make_jaxpr(lambda *xs: execution.run(plan, xs, types))(*arrays)
             report.publish(self.name, plan, program)
         with jax.named_scope(f"distlinalg.{self.name}"):
             return execution.run(plan, arrays, types)
+
+    def _padded[R](self, request: Computation[R], arrays: Sequence[jax.Array], length: int) -> R:
+        """Runs on a flat stack, in which some matrices are repeated to make up this length."""
+        batch = arrays[0].shape[:-2]
+        count, spec = (
+            math.prod(batch),
+            PartitionSpec(None, *(x or None for x in self.specs[0][-2:])),
+        )
+
+        def by_rows(x: jax.Array) -> jax.Array:
+            """The stack's length changes only where it is not sharded."""
+            return jax.lax.with_sharding_constraint(x, spec if x.ndim == 3 else PartitionSpec())
+
+        flat = (by_rows(x.reshape(count, *x.shape[-2:])) for x in arrays)
+        found = self.run(
+            request, *(by_rows(jnp.concatenate([x, x[: length - count]])) for x in flat)
+        )
+        return jax.tree.map(lambda y: by_rows(y)[:count].reshape(batch + y.shape[1:]), found)
 
     def _settle(self, problem: _plan.Problem, steps: Callable[[Planner], Algorithm]) -> _plan.Plan:
         """The plan. If it is going to run, its libraries are loaded and all processes have it."""
@@ -246,6 +272,8 @@ def lower(
 ) -> Any:
     avals: Sequence[Any] = ctx.avals_in
     site = site_of(name, platform, ctx, values, options)
+    for aval in ctx.avals_out if site.typed.explicit_axes and site.machine.axes else ():
+        warn_if_replicated(aval, site.typed)
     specs = [own_axes(value) or axes_of(aval) for value, aval in zip(values, avals, strict=True)]
 
     def safely(x: jax.Array, spec: tuple[_plan.Axes, ...], arriving: bool = False) -> jax.Array:

@@ -12,7 +12,7 @@ from .._algorithms import product
 from .._jax.shardings import matrix_axes
 from .._kernels import dot
 from .._layout import Matrix
-from .._plan import Algorithm, Axes, Planner, Shape, methods
+from .._plan import Algorithm, Axes, Planner, Problem, Shape, methods
 from .._providers import local
 from .folding import fold, shared_dimensions, unfold
 from .lowering import Site
@@ -61,10 +61,10 @@ class Matmul(Routine[Value]):
     def _flipped[T](self, flip: Any, *pair: T) -> list[T]:
         return [flip(x) if adjoint else x for x, adjoint in zip(pair, self.adjoints, strict=True)]
 
+    def gain_alone(self, problem: Problem) -> str | None:
+        return methods.FASTEST if methods.fused_product_pays(problem) else None
+
     def local(self, plan: Planner, *_: Shape) -> Algorithm:
-        if methods.fused_product_pays(plan.problem):
-            whole = partial(product.whole, adjoints=self.adjoints, kernels=plan.kernels)
-            return plan.step("gemm", "on tensor cores", whole, "native")
         return plan.step(
             "gemm", "dot", lambda *xs: dot(*self._flipped(local.adjoint, *xs)), "jaxlib"
         )
@@ -76,24 +76,27 @@ class Matmul(Routine[Value]):
         small_a, small_b, small_c = (
             ranks * math.prod(x.shape) <= math.prod(plan.problem.largest) for x in (a, b, c)
         )
+        kernels = plan.kernels if methods.fused(plan.problem) else None
+        by_small = partial(product.by_small, kernels=kernels)
         multiply: Algorithm
-        if a.replicated and b.replicated:
+        if ranks == 1 and kernels:
+            method, multiply = "on tensor cores", partial(product.inner, kernels=kernels)
+        elif a.replicated and b.replicated:
             method, multiply = "A and B replicated", partial(product.outer, layout=c)
         elif c.replicated and b.replicated:
             method, multiply = "B and C replicated", product.apply
         elif c.replicated and a.replicated:
             method, multiply = "A and C replicated", partial(_mirrored, product.apply)
         elif a.rows.parts == c.rows.parts == ranks and small_b:
-            method, multiply = "B replicated", product.by_small
+            method, multiply = "B replicated", by_small
         elif b.cols.parts == c.cols.parts == ranks and small_a:
-            method, multiply = "A replicated", partial(_mirrored, product.by_small)
+            method, multiply = "A replicated", partial(_mirrored, by_small)
         elif a.cols.parts == b.rows.parts == ranks and small_c:
-            method, multiply = "C replicated", product.inner
+            method, multiply = "C replicated", partial(product.inner, kernels=kernels)
         else:
-            method, multiply = (
-                "SUMMA",
-                partial(product.summa, block=plan.block, kernels=plan.kernels),
-            )
+            method, plan.takes_stacks = "SUMMA", True
+            c = plan.placement.layout_of(Typed(c.shape, None, axes=self.axes))
+            multiply = partial(product.summa, layout=c, width=plan.block, kernels=plan.kernels)
         return plan.step("gemm", method, lambda *xs: multiply(*self._flipped(lambda x: x.H, *xs)))
 
     def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Value, Value]:

@@ -9,8 +9,8 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .. import _api as dl
-from .._api.placement import default_spec
 from .._jax.shardings import axes_of
+from .._plan.specs import default_spec
 from .._routines.matmul import matmul
 from ._extras import require
 
