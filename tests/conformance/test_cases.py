@@ -16,7 +16,6 @@ KNOWN = {
     "local-2x4-differential.gradient(eigvalsh)": "syevr loses a block 1e-38 times the largest",
     "differential.hessian(det pos)": "terms of the inverse cancel if one eigenvalue is tiny",
     "differential.hessian(eigh)": "an upper triangle is reduced from the top, unlike LAPACK's",
-    "differential.hessian(polar)": "the left factor's derivative mixes blocks of unlike scales",
     "xla-2x4-differential.gradient(solve_triangular)": "the cotangent is near underflow",
     "xla-2x4-differential.hessian(pinv hermitian)": "11 times stock JAX's error, near overflow",
 }

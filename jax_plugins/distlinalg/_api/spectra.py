@@ -8,11 +8,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from .._jax import private
-from .._jax.shardings import alike, per_row
+from .._jax.shardings import alike, matrix_axes, per_row
 from .._routines.eigh import Eigenpairs, Eigh
-from .._routines.matmul import matmul
-from .._routines.polar import Polar
-from .._routines.rearrange import adjoint, hermitian, permute, submatrix
+from .._routines.polar import polar_factors
+from .._routines.rearrange import adjoint, permute, submatrix
 from .._routines.svd import SVD
 from .arguments import (
     align,
@@ -183,9 +182,7 @@ def polar(
     (a,) = promote("polar", a)
     require_matrix("polar", a)
     tall = a.shape[-2] >= a.shape[-1]
-    u = Polar()(a) if tall else alike(adjoint(Polar()(adjoint(a)), like=a), a)
-    if side == "right":
-        p = matmul(u, a, like=a, adjoints=(True, False))
-    else:
-        p = matmul(a, u, like=a, adjoints=(False, True))
-    return placed((u, alike(hermitian(p), a)), out_sharding)
+    left = (side == "left") == tall  # The adjoint has its Hermitian factor on the other side.
+    found = polar_factors(a if tall else adjoint(a), matrix_axes(a), left=left)
+    u = found.u if tall else alike(adjoint(found.u, like=a), a)
+    return placed((u, alike(found.left if left else found.right, a)), out_sharding)
