@@ -13,7 +13,6 @@ QUICK = {
 
 # Faults that the first seed shows on 8 CPU devices, and that are not yet mended.
 KNOWN = {
-    "local-2x4-differential.gradient(eigvalsh)": "syevr loses a block 1e-38 times the largest",
     "differential.hessian(det pos)": "terms of the inverse cancel if one eigenvalue is tiny",
     "differential.hessian(eigh)": "an upper triangle is reduced from the top, unlike LAPACK's",
     "xla-2x4-differential.gradient(solve_triangular)": "the cotangent is near underflow",

@@ -13,7 +13,7 @@ from jax import lax
 from jax.sharding import PartitionSpec
 
 from .._jax.batched import batched_call
-from .._jax.buffers import materialized
+from .._jax.buffers import materialized, read_first
 from .._jax.resharding import Axes
 from .._kernels import scaling, spectra
 from .._kernels.failures import nan_where
@@ -95,6 +95,18 @@ def hegvx(
         "hegvx", operands, types, overwrites=1, first=subset[0], peers=peers
     )
     return nan_where(failed != 0, w), adjoint(xh)
+
+
+def unless_lost(solver: Eigensolver, a: jax.Array, *others: Any) -> Any:
+    """`hegvx`, with NaN for the values if a row is so small that its squares may underflow.
+
+    LAPACK's bisection scales the matrix as a whole, where `syevd` scales each block by itself.
+    """
+    rows, limits = scaling.magnitudes(a).max(-1), jnp.finfo(a.dtype)
+    floor = rows.max(-1, keepdims=True) * (limits.tiny**0.5 / limits.eps)
+    a, lost = read_first(a, ((rows > 0) & (rows < floor)).any(-1))
+    w, x = solver(a, *others)
+    return nan_where(lost, w), x
 
 
 def by_reduction(

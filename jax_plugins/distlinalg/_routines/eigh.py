@@ -94,6 +94,8 @@ class Eigh(Routine[Eigenpairs]):
         solvers = [syevd, by_svd] if not native else [hegvx, syevd] if some else [syevd, hegvx]
         if native and plan.machine.platform == "cpu" and n > _LARGEST_SYEVD:
             solvers = [hegvx]  # which has a second attempt of its own
+        elif native and plan.machine.platform == "cpu" and some:
+            solvers[0] = "hegvx", partial(local.unless_lost, hegvx[1]), "native"
         first, *second = (
             partial(local.eigenpairs, plan.step(name, *solver), self.read, subset, self.vectors)
             for name, solver in zip(("heevx", "on failure"), solvers, strict=False)
