@@ -35,7 +35,8 @@ def _eigh(
         raise ValueError(f"{function} needs b of a's order, but got {rest[0].shape} for {a.shape}.")
     read = "both" if symmetrize else "upper" if uplo == "U" else "lower"
     subset = require_range(function, subset, a.shape[-1])
-    return Eigh(read, subset, vectors)(*align(function, a, *rest))
+    upward = uplo == "U" and not rest
+    return Eigh(read, subset, vectors, upward=upward)(*align(function, a, *rest))
 
 
 @compiled("a", "b")

@@ -73,7 +73,7 @@ def _geqrf(a: jax.Array) -> list[jax.Array]:
 
 
 def _eigh(a: jax.Array, *, lower: bool, **_: Any) -> list[jax.Array]:
-    pairs = Eigh("lower" if lower else "upper")(a)
+    pairs = Eigh("lower" if lower else "upper", upward=not lower)(a)
     return [pairs.vectors, pairs.values]
 
 

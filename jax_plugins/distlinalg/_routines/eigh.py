@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._algorithms import cholesky, eigen, tiled
+from .._algorithms import cholesky, eigen, lu, tiled
 from .._jax.shardings import alike, broadcast_like
 from .._kernels import spectra
 from .._kernels.failures import nan_where
@@ -24,6 +24,7 @@ from .routine import Arrays, Routine, Tangents, Typed, Value, jvp
 from .triangular import substitute
 
 _LARGEST_SYEVD = 32766  # LAPACK's. Its workspace has 2 n^2 + 6 n + 1 entries.
+_MIRRORED = {"lower": "upper", "upper": "lower", "both": "both"}
 
 # What a derivative rule asks for besides: the vectors in a "generic" basis, with the table of
 # clusters, or the "link" of spectral functions.
@@ -52,6 +53,9 @@ class Eigh(Routine[Eigenpairs]):
     subset: tuple[int, int] | None = None
     vectors: bool = True
     extra: Extra = ""
+    # Whether a standard problem is reduced from its last row, as LAPACK reduces an upper triangle.
+    # That keeps the small entries of a graded matrix whose large ones come last.
+    upward: bool = False
 
     def results(self, a: Any, *b: Any) -> Eigenpairs:
         n, operands = a.shape[-1], tuple(range(1 + len(b)))
@@ -96,14 +100,16 @@ class Eigh(Routine[Eigenpairs]):
             solvers = [hegvx]  # which has a second attempt of its own
         elif native and plan.machine.platform == "cpu" and some:
             solvers[0] = "hegvx", partial(local.unless_lost, hegvx[1]), "native"
+        read = _MIRRORED[self.read] if self.upward else self.read
         first, *second = (
-            partial(local.eigenpairs, plan.step(name, *solver), self.read, subset, self.vectors)
+            partial(local.eigenpairs, plan.step(name, *solver), read, subset, self.vectors)
             for name, solver in zip(("heevx", "on failure"), solvers, strict=False)
         )
         retry = plan.retry()
 
         def run(a: jax.Array, b: jax.Array | None = None) -> Eigenpairs:
-            operands, info = [a], jnp.zeros(a.shape[:-2], jnp.int32)
+            operands = [jnp.flip(a, (-2, -1)) if self.upward else a]
+            info = jnp.zeros(a.shape[:-2], jnp.int32)
             if posv and b is not None:
                 u, _, _, info = posv(local.as_upper(b, self.read), b[..., :0, :])
                 operands.append(
@@ -111,7 +117,8 @@ class Eigh(Routine[Eigenpairs]):
                 )
             found = first(*operands)
             found = [*retry(second[0], operands, found)] if second else found[1:]
-            return Eigenpairs(found[0], found[-1], info)
+            x = jnp.flip(found[-1], -2) if self.upward and self.vectors else found[-1]
+            return Eigenpairs(found[0], x, info)
 
         return run
 
@@ -121,8 +128,15 @@ class Eigh(Routine[Eigenpairs]):
         heevx, block = plan.heevx(a, subset, self.vectors)
         block = plan.block if b else block  # straight to the tiles of the first step
 
+        def flip(x: Matrix) -> Matrix:
+            order = jnp.arange(x.shape[0], dtype=jnp.int32)[::-1]
+            return lu.permute(x.cyclic(block), order, plan.kernels)
+
         def run(a: Matrix, b: Matrix | None = None) -> Eigenpairs:
             c = tiled.hermitian(a, self.read, a.grid.cyclic(a.shape, block))
+            if self.upward:
+                values, x = eigen.scaled(flip(flip(c).H), heevx)
+                return Eigenpairs(values, x and flip(x), jnp.int32(0))
             if not (factored and b):
                 return Eigenpairs(*eigen.scaled(c, heevx), jnp.int32(0))
             terms = {"upper": [b], "lower": [b.H], "both": [b, b.H]}[self.read]
@@ -148,9 +162,9 @@ class Eigh(Routine[Eigenpairs]):
         (a,), n = primals, primals[0].shape[-1]
         lo, hi = self.subset or (0, n)
         needed = (
-            Eigh(self.read, extra="generic")
+            Eigh(self.read, extra="generic", upward=self.upward)
             if self.vectors
-            else Eigh(self.read, self.subset, extra="link")
+            else Eigh(self.read, self.subset, extra="link", upward=self.upward)
         )
         w, v, info, extra = needed(a)
         moved = matmul(hermitian(alike(tangents[0], v), self.read), v, like=v)
