@@ -86,10 +86,8 @@ def slogdet(a: ArrayLike, *, method: str | None = None, assume_a: str = "gen") -
 @compiled("a")
 def det(a: ArrayLike, *, assume_a: str = "gen") -> jax.Array:
     """The determinant, as `jnp.linalg.det`. Its gradient is right at singular matrices too."""
-    if assume_a == "gen":
-        return Det()(_square("det", a)).value
-    found = _system("det", a, assume_a, determinant=True)
-    return found.sign * jnp.exp(found.logdet)
+    require_choice("det", "assume_a", assume_a, ("gen", "pos"))
+    return Det(positive=assume_a == "pos")(_square("det", a)).value
 
 
 @compiled("a")

@@ -1,11 +1,12 @@
-"""The determinant of a general matrix, whose gradient is the matrix of cofactors at any rank.
+"""The determinant, whose gradient is the matrix of cofactors at any rank.
 
-That is det(A) A^-T where A is regular. Here the smallest pivot of P A = L U is first raised to the
-size of its column, and so is any that is zero, which makes U a regular V. Then adj(U) follows from
-V^-1 with no division by those pivots.
+That is det(A) A^-T where A is regular. For a general matrix, the smallest pivot of P A = L U is
+first raised to the size of its column, and so is any that is zero, which makes U a regular V. Then
+adj(U) follows from V^-1 with no division by those pivots.
 """
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +15,14 @@ from jax import lax
 
 from .._jax.shardings import alike, broadcast_like, per_column, per_row
 from .._kernels.failures import nan_where
+from .cholesky import Cholesky
 from .lowering import Site
 from .lu import LU
 from .masks import offsets
 from .matmul import matmul
-from .rearrange import Permute
+from .rearrange import Permute, adjoint
 from .routine import Arrays, Routine, Tangents, Typed, Value, jvp
-from .system import GeneralSystem
+from .system import GeneralSystem, PositiveSystem
 from .triangular import Substitute
 
 
@@ -36,33 +38,71 @@ class Determinant(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Det(Routine[Determinant]):
     name = "det"
+    positive: bool = False
     gradient: bool = False
 
     def results(self, a: Any) -> Determinant:
         matrix, vector = Typed(a.shape[-2:], a.dtype, like=0), Typed(a.shape[-1:], a.dtype)
         number = Typed((), a.dtype)
         more = matrix, Typed((), jnp.finfo(a.dtype).dtype), vector, vector, number
-        return Determinant(number, *more * self.gradient)
+        return Determinant(number, *more[: 2 if self.positive else None] * self.gradient)
 
     def compute(self, site: Site, a: jax.Array) -> Determinant:
         if a.size == 0:
             return jax.tree.map(
                 lambda x: jnp.ones(a.shape[:-2] + x.shape, x.dtype), self.results(a)
             )
+        if self.positive:
+            return _by_cholesky(site, a, self.gradient)
         if self.gradient:
             return _with_cofactors(site, a)
         found = site.run(GeneralSystem(determinant=True), a)
         return Determinant(found.sign * jnp.exp(found.logdet))
 
     def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Determinant, Determinant]:
-        results = value, cofactors, *constants = Det(gradient=True)(*primals)
+        results = value, cofactors, *constants = Det(self.positive, gradient=True)(*primals)
         da = alike(tangents[0], cofactors)
         slope = results.unit * (cofactors.conj() * broadcast_like(da, cofactors)).sum((-2, -1))
         if not self.gradient:
             return Determinant(value), Determinant(slope)
-        return results, Determinant(
-            slope, jvp(_cofactors, [*primals, *constants], [da, *[None] * 4])[1]
-        )
+        formula: Any = _positive_cofactors if self.positive else _cofactors
+        fixed = [x for x in constants if x is not None]
+        bend = jvp(formula, [*primals, *fixed], [da, *[None] * len(fixed)])[1]
+        return results, Determinant(slope, bend)
+
+
+def _by_cholesky(site: Site, a: jax.Array, gradient: bool) -> Determinant:
+    found = PositiveSystem(inverse_adjoint=gradient, determinant=True).compute(site, a)
+    value, bound = found.sign * jnp.exp(found.logdet), -math.log(4 * jnp.finfo(a.dtype).tiny)
+    if not gradient:
+        return Determinant(value)
+    log_unit = found.logdet.clip(-bound, bound)
+    cofactors = found.inverse_adjoint * jnp.exp(found.logdet - log_unit)[..., None, None]
+    return Determinant(value, cofactors, jnp.exp(log_unit))
+
+
+def _positive_cofactors(a: jax.Array, unit: jax.Array) -> jax.Array:
+    """adj(A)^H / unit, from A = U^H N U with a fixed U that makes N the identity.
+
+    The terms of its derivative cancel if one eigenvalue is tiny. In N they do so before U^-1
+    magnifies their rounding.
+    """
+    fixed = lax.stop_gradient(a)
+    u = Cholesky("upper", lower=False)(fixed).factor
+
+    def both_sides(x: jax.Array, flip: bool) -> jax.Array:
+        for _ in range(2):
+            x = adjoint(Substitute(lower=False, adjoints=(flip,))(u, x))
+        return x
+
+    index = jnp.arange(a.shape[-1])
+    identity = per_row(index, a) == per_column(index, a)
+    found = GeneralSystem(inverse_adjoint=True, determinant=True)(
+        identity + both_sides(a - fixed, True)
+    )
+    logdet = 2 * jnp.log(jnp.where(identity, u.real, 0).sum(-1)).sum(-1)
+    scale = found.sign.conj() * jnp.exp(found.logdet + (logdet - jnp.log(unit)))
+    return both_sides(scale[..., None, None] * found.inverse_adjoint, False)
 
 
 def _product(x: jax.Array) -> tuple[jax.Array, jax.Array]:
