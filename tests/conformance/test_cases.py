@@ -14,7 +14,6 @@ QUICK = {
 # Faults that the first seed shows on 8 CPU devices, and that are not yet mended.
 KNOWN = {
     "xla-2x4-differential.gradient(solve_triangular)": "the cotangent is near underflow",
-    "xla-2x4-differential.hessian(pinv hermitian)": "11 times stock JAX's error, near overflow",
 }
 
 

@@ -50,6 +50,14 @@ def _inverted(s: jax.Array, keep: jax.Array) -> jax.Array:
     return keep / jnp.where(keep | jnp.isnan(s), jax.lax.stop_gradient(s), 1)
 
 
+def _unless_rank(rank: int, inverse: jax.Array, x: jax.Array) -> jax.Array:
+    """x, which has a factor 1 - P A or 1 - A P of this order. At full rank it is all rounding."""
+    if rank > inverse.shape[-1]:
+        return x
+    full = (inverse != 0).all(-1)[..., None, None]
+    return jnp.where(broadcast_like(full, x), 0, x)
+
+
 # In these two, `svd` is (u, 1 / s, vh). It has no derivative: theirs are taken through a, by the
 # formulas of Golub and Pereyra, which hold at constant rank and never divide by a gap.
 
@@ -78,7 +86,11 @@ def _(options: _options.Options, primals: Any, tangents: Any) -> Any:
         turned = adjoint(pda)
         right = square(gram, square(da, a, adjoints=_FIRST))
         left = turned - square(square(p, a), turned)
-        dp = matmul(left - pda - right, p, like=p) + matmul(gram, da, like=p, adjoints=_SECOND)
+        beyond = matmul(gram, da, like=p, adjoints=_SECOND)
+        (m, n), inverse = a.shape[-2:], svd[1]
+        left = _unless_rank(n, inverse, left)
+        right, beyond = (_unless_rank(m, inverse, x) for x in (right, beyond))
+        dp = matmul(left - pda - right, p, like=p) + beyond
         return result, broadcast_like(unit * (adjoint(dp) if wide else dp), result)
 
 
@@ -104,6 +116,9 @@ def _(options: _options.Options, primals: Any, tangents: Any) -> Any:
             da, r = alike(da, a), add(b, -times(a, x))
             z = times(da, times(p, x, adjoints=_FIRST), adjoints=_FIRST)
             back = times(p, times(da, r, adjoints=_FIRST), adjoints=_FIRST)
+            back, z = (
+                _unless_rank(k, svd[1], y) for k, y in zip(a.shape[-2:], (back, z), strict=True)
+            )
             change = add(change, back - times(da, x) - times(a, z))
         return x, add(z, times(p, change))
 
