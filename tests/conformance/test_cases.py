@@ -11,11 +11,6 @@ QUICK = {
     "hessian": ("solve", "eigvalsh", "inverse_root"),
 }
 
-# Faults that the first seed shows on 8 CPU devices, and that are not yet mended.
-KNOWN = {
-    "xla-2x4-differential.gradient(solve_triangular)": "the cotangent is near underflow",
-}
-
 
 def parameter(case):
     marks = [name for name in ("composite", "distributed") if getattr(case, name)]
@@ -25,8 +20,5 @@ def parameter(case):
 
 
 @pytest.mark.parametrize("case", list(map(parameter, CASES)))
-def test_case(request, on, case):
-    for name, reason in KNOWN.items():
-        if name in request.node.name and on.mesh.size == 8 and not on.on_gpu:
-            request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+def test_case(on, case):
     case(on)

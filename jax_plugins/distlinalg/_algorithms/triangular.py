@@ -73,7 +73,10 @@ def solve_narrow(
     t, grid, rhs = Tiled(triangle, kernels), triangle.grid, rhs.replicated()
     (n, width), block = rhs.shape, t.rows.block
     forward = lower != adjoint
-    x = Buffer(jnp.pad(rhs.local, ((0, t.rows.tiles * block - n), (0, 0))))
+    # The contributions are summed apart from B, so near underflow they would be flushed to zero.
+    limits = jnp.finfo(rhs.local.dtype)
+    lift = jnp.where(abs(rhs.local).max(0) < limits.tiny / limits.eps, 1 / limits.eps, 1)
+    x = Buffer(jnp.pad(rhs.local * lift, ((0, t.rows.tiles * block - n), (0, 0))))
     # My tiles' contributions to op(T) X, for my rows of op(T).
     rows = t.cols if adjoint else t.rows
     partial = Buffer(jnp.zeros((rows.local_size, width), x.array.dtype))
@@ -97,4 +100,4 @@ def solve_narrow(
         kernels.gemm(1, column, x_k.whole, partial[rest, :])
 
     sweep(t.rows.tiles, step, x, partial, reverse=not forward)
-    return rhs.with_local(x.array[:n])
+    return rhs.with_local(x.array[:n] * (1 / lift))
