@@ -10,6 +10,7 @@ from jax_plugins.distlinalg._conformance import Configuration
 from jax_plugins.distlinalg._conformance.differential import trial
 from jax_plugins.distlinalg._conformance.differential.families import Source
 from jax_plugins.distlinalg._conformance.differential.subjects import SUBJECTS
+from jax_plugins.distlinalg._conformance.matrices import random
 
 
 @pytest.mark.parametrize(("n", "seed"), [(17, 0), (32, 1)])
@@ -39,3 +40,13 @@ def test_faster_methods(on, monkeypatch, name, options, shape, dtype):
     source = Source(np.random.default_rng(0), subject.form, *shape, np.dtype(dtype))
     faults = trial.faults(on, subject, dl, source, k=1, order=0)
     assert not faults, "\n".join(faults)
+
+
+@pytest.mark.composite
+@pytest.mark.distributed
+@pytest.mark.parametrize("shape", [(30, 24), (24, 30)])
+def test_qr_keeps_each_row_of_a_steeply_graded_matrix(on, shape):
+    a = random(shape) * np.geomspace(1e-15, 1e15, shape[0])[:, None]
+    with dl.options(block_size=13):
+        q, r = on.run(dl.qr, a)
+    assert (abs(q @ r - a).max(1) < 1e-12 * abs(a).max(1)).all()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._algorithms import householder, product
+from .._algorithms import grading, householder, product
 from .._jax.shardings import alike, per_column, per_row, typed_like
 from .._kernels import scaling
 from .._layout import Matrix
@@ -76,8 +76,8 @@ class QR(Routine[Factors]):
 
     def distributed(self, plan: Planner, a: Shape) -> Algorithm:
         size, tiling = self._inner(*a), plan.tiling
-        free = not self.reflectors and self.mode != "raw" and size == a[1]
-        if tall_qr := free and plan.tall_qr(a):
+        free = not self.reflectors and self.mode != "raw" and size == min(a)
+        if tall_qr := free and size == a[1] and plan.tall_qr(a):
 
             def by_triangles(a: Matrix) -> Factors:
                 q, mixer, r, scale = tall_qr(a, scaling.by_columns)
@@ -95,12 +95,17 @@ class QR(Routine[Factors]):
             scaled, scale = scaling.by_columns(
                 tiles.local, lambda x: cols.pick(a.grid.max(cols.spread(x))), a.grid.max
             )
-            (stored, tau), one, q = geqrf(tiles.with_local(scaled)), _one_or_nan(scale), None
+            tiles, one, q = tiles.with_local(scaled), _one_or_nan(scale), None
+            if free:
+                rising, order = grading.rising_rows(tiles)
+                tiles = grading.reordered(tiles, order, rising)
+            stored, tau = geqrf(tiles)
             if self.mode == "raw":
                 raw = stored.local.conj() * jnp.where(tiles.offsets() >= 0, scale, one)
                 return Factors(raw=tiles.with_local(raw).H, tau=tau * one)
             if self.mode != "r":
                 q = householder.form_q(stored, tau, size, plan.kernels)
+                q = grading.reordered(q, grading.inverse(order), rising) if free else q
                 q = tiling.leave(q.with_local(q.local * one))
             r = householder.extract_r(stored, size)
             return Factors(q, tiling.leave(r.with_local(r.local * scale)))
