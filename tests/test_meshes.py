@@ -314,7 +314,13 @@ def test_explicit_axes_on_one_device(engine):
 
 
 @pytest.mark.parametrize(
-    ("f", "shape"), [(dl.pinv, (192, 96)), (lambda a: dl.qr(a, "raw")[0], (198, 99))]
+    ("f", "shape"),
+    [
+        (dl.pinv, (192, 96)),
+        (dl.pinv, (194, 99)),
+        (lambda a: dl.matmul(a.T, a), (194, 96)),
+        (lambda a: dl.qr(a, "raw")[0], (198, 99)),
+    ],
 )
 def test_axes_that_change_places_gather_nothing(f, shape):
     host = random(shape)

@@ -14,7 +14,7 @@ from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 from .. import __version__, _agreement, _explanation, _plan
 from .._jax import private
 from .._jax.inference import inferred_axes, is_constant, is_kept, own_axes, stated_mesh
-from .._jax.resharding import detour
+from .._jax.resharding import detour, usual_order
 from .._jax.shardings import alike, axes_of, mesh_of
 from .._native import devices
 from .._options import Options
@@ -287,7 +287,8 @@ def lower(
             same = model is not None and model.shape == y.shape
             spec = specs[result.like] if same else axes_of(aval)
             # A result whose axes change places has left the engine in that sharding.
-            flipped = all(result.axes) and result.axes == site.specs[0][-2:][::-1]
+            usual = usual_order(_within(site.machine, result.axes), site.specs[0], site.mesh)
+            flipped = all(result.axes) and result.axes == usual[::-1]
             y = y if flipped else safely(y, spec, arriving=True)
             yield _place(y, aval, model, site.typed)
 
