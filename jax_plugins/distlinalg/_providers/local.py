@@ -98,12 +98,13 @@ def hegvx(
 
 
 def unless_lost(solver: Eigensolver, a: jax.Array, *others: Any) -> Any:
-    """`hegvx`, with NaN for the values if a row is so small that its squares may underflow.
+    """`hegvx`, with NaN for the values if a row is far below the largest.
 
-    LAPACK's bisection scales the matrix as a whole, where `syevd` scales each block by itself.
+    LAPACK's bisection scales the matrix, and finds the ends of a range, by the norm of the whole.
+    `syevd` treats each block by itself.
     """
-    rows, limits = scaling.magnitudes(a).max(-1), jnp.finfo(a.dtype)
-    floor = rows.max(-1, keepdims=True) * (limits.tiny**0.5 / limits.eps)
+    rows = scaling.magnitudes(a).max(-1)
+    floor = rows.max(-1, keepdims=True) * jnp.finfo(a.dtype).eps ** 0.5
     a, lost = read_first(a, ((rows > 0) & (rows < floor)).any(-1))
     w, x = solver(a, *others)
     return nan_where(lost, w), x

@@ -98,7 +98,7 @@ class Eigh(Routine[Eigenpairs]):
         solvers = [syevd, by_svd] if not native else [hegvx, syevd] if some else [syevd, hegvx]
         if native and plan.machine.platform == "cpu" and n > _LARGEST_SYEVD:
             solvers = [hegvx]  # which has a second attempt of its own
-        elif native and plan.machine.platform == "cpu" and some:
+        elif native and plan.machine.platform == "cpu" and subset != (0, n):
             solvers[0] = "hegvx", partial(local.unless_lost, hegvx[1]), "native"
         read = _MIRRORED[self.read] if self.upward else self.read
         first, *second = (
