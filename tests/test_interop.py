@@ -59,10 +59,14 @@ def test_lineax_solvers_refuse_the_wrong_operator():
 
 
 def test_shampoo_follows_its_formula_and_survives_a_bad_gradient():
+    """From a state as 0.1.0 stored it, in which an array's leading dimensions are all rows."""
     optimizer = dl.interop.optax.scale_by_shampoo(decay=0.5, ridge=1e-3, update_every=2)
     gradients = [{"w": random((2, 3, 4), seed=i), "b": random((4,), seed=i)} for i in range(4)]
     gradients[1]["w"][0, 0, 0] = np.nan
-    state, update, results = optimizer.init(gradients[0]), jax.jit(optimizer.update), []
+    stored = [np.int32(0), np.zeros((6, 6)), np.zeros((4, 4)), np.eye(6), np.eye(4)]
+    state = jax.tree.unflatten(jax.tree.structure(optimizer.init(gradients[0])), stored)
+    assert_close(dl.interop.optax.scale_by_shampoo(stacked=False).init(gradients[0]), state, 0)
+    update, results = jax.jit(optimizer.update), []
     for gradient in gradients:
         result, state = update(gradient, state)
         results.append(result)
@@ -77,6 +81,22 @@ def test_shampoo_follows_its_formula_and_survives_a_bad_gradient():
         results[3]["w"].reshape(6, 4), expected * np.linalg.norm(g) / np.linalg.norm(expected)
     )
     assert_close(results[3]["b"], gradients[3]["b"])
+
+
+def test_shampoo_treats_each_layer_of_a_stack_by_itself():
+    mesh, g = cpu_mesh((2, 2)), random((2, 2, 12, 8))
+    g[1, 0] *= 1e6
+    g[1, 1, 0, 0] = np.inf
+    optimizer, x = (
+        dl.interop.optax.scale_by_shampoo(mesh=mesh),
+        dl.shard(g, mesh, jax.P(None, None, "x")),
+    )
+    found, state = jax.jit(optimizer.update)(x, optimizer.init(x))
+    assert [s.shape for s in state.roots] == [(2, 2, 12, 12), (2, 2, 8, 8)]
+    assert not np.asarray(state.statistics[0])[1, 1].any()
+    alone = dl.interop.optax.scale_by_shampoo()
+    for layer in (0, 0), (0, 1), (1, 0):
+        assert_close(found[layer], jax.jit(alone.update)(g[layer], alone.init(g[layer]))[0], 1e-8)
 
 
 def test_shampoo_keeps_no_whole_statistic():

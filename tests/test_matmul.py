@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from jax.sharding import PartitionSpec as P
-from support import Program, abstract, cpu_mesh
+from support import Program, abstract, cpu_mesh, with_extras
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg._conformance.checks import assert_close
@@ -57,3 +57,48 @@ def test_jaxs_keywords():
     a = np.full((2, 2), 1 + 2.0**-20, "float32")
     c = dl.matmul(a, a, precision="bfloat16", preferred_element_type="float64")
     assert c.dtype == "float64" and c[0, 0] == 2 * (1 + 2.0**-20) ** 2
+
+
+def product_and_gradients(matmul, a, b):
+    c, pull = jax.vjp(lambda a, b: matmul(a.conj().mT, b.mT).mT, a, b)
+    return c, pull(c), matmul(a.mT, a)
+
+
+@pytest.mark.parametrize(
+    ("shape", "spec", "left", "right"),
+    [
+        ((2, 3), ("x", "y"), (37, 50), (41, 37)),
+        ((2, 2), ("y", "x"), (3, 263, 270), (3, 281, 263)),
+        ((4,), ("x",), (300, 1301), (290, 300)),
+    ],
+)
+def test_transposed_factors_of_uneven_orders(shape, spec, left, right):
+    mesh, a, b = cpu_mesh(shape), random(left, "complex128"), random(right, "complex128")
+    spec = P(*[None] * (a.ndim - 2), *spec)
+
+    def job(matmul, a, b):
+        return product_and_gradients(matmul, *(dl.shard(x, mesh, spec) for x in (a, b)))
+
+    with jax.set_mesh(mesh):
+        found = jax.jit(job, static_argnums=0)(dl.matmul, a, b)
+    assert_close(found, product_and_gradients(jax.numpy.matmul, a, b), 1e-13)
+
+
+@pytest.mark.parametrize("explicit", with_extras(["", "xy"], "xy"))
+@pytest.mark.parametrize(
+    ("job", "shapes"),
+    [
+        (dl.matmul, [(2048, 2048)] * 2),
+        (lambda a, b: dl.matmul(a.T, b.T), [(1024, 4096), (2048, 1024)]),
+        (lambda a, b: dl.matmul(a, b.mT).mT, [(8, 1024, 1024)] * 2),
+        (
+            lambda a, b, g: jax.vjp(lambda *x: dl.matmul(x[0].T, x[1]), a, b)[1](g),
+            [(2048, 2048)] * 3,
+        ),
+    ],
+)
+def test_a_product_holds_under_a_shard_besides_its_operands_and_results(explicit, job, shapes):
+    mesh = cpu_mesh((2, 4), explicit=explicit)
+    operands = [abstract(x, mesh, *[None] * (len(x) - 2), "x", "y") for x in shapes]
+    sizes = [x.size for x in (*operands, *jax.tree.leaves(jax.eval_shape(job, *operands)))]
+    assert Program(job, *operands).bytes_per_device <= sum(sizes) + 0.5 * max(sizes)

@@ -9,10 +9,11 @@ import numpy as np
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from .._jax import private
-from .._jax.resharding import Axes, resharded, spec_axes
+from .._jax.resharding import Axes, constrained, spec_axes
 from .._jax.shardings import mesh_of
 from .._layout import near_square
 from .._plan.specs import default_spec, warn_if_replicated
+from .._routines.rearrange import Reshard
 
 type _Sharding = NamedSharding | PartitionSpec | None
 type OutSharding = _Sharding | tuple[_Sharding, ...]
@@ -53,18 +54,37 @@ def _named(sharding: Any, *arrays: jax.Array) -> NamedSharding:
         raise TypeError(f"out_sharding takes a PartitionSpec or a NamedSharding, not {sharding!r}.")
     if len(sharding.spec) > ndim:
         raise ValueError(f"out_sharding={sharding.spec} is too long for {ndim} dimensions.")
+    explicit = {*sharding.mesh.explicit_axes}
+    if any({*axes} & explicit and {*axes} - explicit for axes in spec_axes(sharding.spec, ndim)):
+        raise ValueError(
+            f"out_sharding={sharding.spec} has Explicit and Auto axes on one dimension, which no "
+            "type can say. Give them a dimension each."
+        )
     return sharding
 
 
-def explicit_axes(sharding: Any, *arrays: jax.Array) -> tuple[Axes, ...]:
+def named_axes(sharding: Any, *arrays: jax.Array) -> tuple[Axes, ...]:
     """Those that it gives each dimension of a result of these arrays."""
-    named = _named(sharding, *arrays)
-    axes = spec_axes(named.spec, max(x.ndim for x in arrays))
-    return tuple(tuple(x for x in names if x in named.mesh.explicit_axes) for names in axes)
+    return spec_axes(_named(sharding, *arrays).spec, max(x.ndim for x in arrays))
 
 
-def placed[T](matrices: T, out_sharding: OutSharding) -> T:
-    """One matrix or a tuple of them, with the sharding that is given for all or for each."""
+def _resharded(x: jax.Array, sharding: NamedSharding) -> jax.Array:
+    mesh, axes = mesh_of(jax.typeof(x)), spec_axes(sharding.spec, x.ndim)
+    if x.ndim > 1 and mesh == sharding.mesh.abstract_mesh and any(axes) and not any(axes[:-2]):
+        # Along the axes that the sharding leaves out, XLA then only has to gather.
+        rows, cols = axes[-2:]
+        spare = tuple(
+            name for name in mesh.axis_names if name not in rows + cols + mesh.manual_axes
+        )
+        x = Reshard((rows, cols + spare))(x)
+    return constrained(x, sharding)
+
+
+def placed[T](matrices: T, out_sharding: OutSharding, *, arrived: bool = False) -> T:
+    """One matrix or a tuple of them, with the sharding that is given for all or for each.
+
+    If they have `arrived`, their routine has had those axes for its results.
+    """
     arrays, tree = jax.tree.flatten(matrices)
     each = out_sharding if isinstance(out_sharding, tuple) else (out_sharding,) * len(arrays)
     if len(each) != len(arrays):
@@ -72,10 +92,8 @@ def placed[T](matrices: T, out_sharding: OutSharding) -> T:
             f"out_sharding needs one sharding, or one for each of the {len(arrays)} matrices that "
             f"are returned, but got {out_sharding}."
         )
-    pairs = zip(arrays, each, strict=True)
-    return jax.tree.unflatten(
-        tree, [x if s is None else resharded(x, _named(s, x)) for x, s in pairs]
-    )
+    pairs, move = zip(arrays, each, strict=True), constrained if arrived else _resharded
+    return jax.tree.unflatten(tree, [x if s is None else move(x, _named(s, x)) for x, s in pairs])
 
 
 def shard(array: Any, mesh: Mesh, spec: PartitionSpec | None = None) -> jax.Array:
@@ -100,7 +118,7 @@ def shard(array: Any, mesh: Mesh, spec: PartitionSpec | None = None) -> jax.Arra
     spec = default_spec(array.shape, mesh, uneven=uneven) if spec is None else spec
     sharding = NamedSharding(mesh, spec)
     if traced and (isinstance(mesh, AbstractMesh) or private.is_staging()):
-        return resharded(array, sharding)
+        return constrained(array, sharding)
     if isinstance(array, jax.Array):
         return jax.device_put(array, sharding)
     # A copy, because JAX may otherwise go on using the caller's memory.

@@ -10,7 +10,7 @@ from .._jax.shardings import matrix_axes, mesh_of
 from .._plan import Axes
 from .._routines.matmul import Matmul
 from .arguments import align, compiled, promote
-from .placement import OutSharding, explicit_axes, placed
+from .placement import OutSharding, named_axes, placed
 
 
 @compiled("a", "b")
@@ -44,10 +44,12 @@ def matmul(
     left, right = align("matmul", a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
     (rows, inner), (other, cols) = matrix_axes(left), matrix_axes(right)
     axes: tuple[Axes, ...] = rows, cols
-    if out_sharding is not None and min(a.ndim, b.ndim) > 1:
-        axes = explicit_axes(out_sharding, left, right)[-2:]
+    mesh = mesh_of(jax.typeof(left), jax.typeof(right))
+    if exact := out_sharding is not None and min(a.ndim, b.ndim) > 1 and not mesh.empty:
+        axes = named_axes(out_sharding, left, right)[-2:]
     elif {*rows} & {*cols}:  # One factor lies across the other, as a transpose does.
-        names = mesh_of(jax.typeof(left), jax.typeof(right)).axis_names
-        axes = min((rows, inner), (other, cols), key=lambda x: [*map(names.index, sum(x, ()))])
-    c = Matmul(axes=axes)(left, right)
-    return placed(c.squeeze([d for d, x in ((-2, a), (-1, b)) if x.ndim == 1]), out_sharding)
+        order = mesh.axis_names.index
+        axes = min((rows, inner), (other, cols), key=lambda x: [*map(order, sum(x, ()))])
+    c = Matmul(axes=axes, exact=exact)(left, right)
+    c = c.squeeze([d for d, x in ((-2, a), (-1, b)) if x.ndim == 1])
+    return placed(c, out_sharding, arrived=exact)

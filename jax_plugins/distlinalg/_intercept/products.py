@@ -15,13 +15,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive, Var, jaxprs_in_params
+from jax.extend.core import Primitive, Var, jaxpr_as_fun, jaxprs_in_params
 from jax.interpreters import mlir
 
 from .. import _options
 from .._jax.shardings import matrix_axes
+from .._plan import Axes
 from .._routines.lowering import lower_function
-from .._routines.matmul import Matmul, matmul
+from .._routines.matmul import Matmul
 from .._routines.rearrange import adjoint, permute
 from .._routines.routine import under
 
@@ -42,6 +43,18 @@ def _transposed(x: jax.Array) -> jax.Array:
     return adjoint(x).conj()
 
 
+# JAX lowers a custom_jvp call as a function of its own, in which a routine could not see how its
+# operands are sharded.
+_inline_p = Primitive("distlinalg_inlined")
+_inline_p.multiple_results = True
+_inline_p.def_abstract_eval(lambda *_, jaxpr: jaxpr.out_avals)
+mlir.register_lowering(
+    _inline_p,
+    lambda ctx, *values, jaxpr: mlir.lower_fun(jaxpr_as_fun(jaxpr))(ctx, *values),
+    cacheable=False,
+)
+
+
 class _View(NamedTuple):
     """A variable, perhaps transposed or conjugated."""
 
@@ -59,11 +72,14 @@ class _Product:
     right: _View
     options: Any = None  # if it is the plugin's own
     summed: tuple[int, ...] = ()
+    exact: tuple[Axes, ...] | None = None  # the axes of its result, if they are prescribed
 
     def then(self, transposed: bool, conjugated: bool) -> "_Product":
         left, right = (x.then(transposed, conjugated) for x in (self.left, self.right))
         left, right = (right, left) if transposed else (left, right)
-        return dataclasses.replace(self, left=left, right=right)
+        return dataclasses.replace(
+            self, left=left, right=right, exact=None if transposed else self.exact
+        )
 
     def multiply(self, aval: Any, *factors: jax.Array) -> jax.Array:
         a, b = (
@@ -72,14 +88,17 @@ class _Product:
         )
         flips = self.left.transposed, self.right.transposed
         with under(self.options or _options.current()):
-            return matmul(a, b, like=matrix_axes(aval), adjoints=flips, summed=self.summed)
+            return Matmul(flips, self.summed, self.exact or matrix_axes(aval), bool(self.exact))(
+                a, b
+            )
 
 
 def _product(equation: Any, large: bool) -> _Product | None:
     parameters, views = equation.params, list(map(_View, equation.invars))
     if isinstance(request := parameters.get("request"), Matmul):
         left, right = (x.then(flip, flip) for x, flip in zip(views, request.adjoints, strict=True))
-        return _Product(left, right, parameters["options"], request.summed)
+        exact = request.axes if request.exact else None
+        return _Product(left, right, parameters["options"], request.summed, exact)
     if equation.primitive.name != "dot_general" or not large:
         return None
     a, b, c = (x.aval for x in (*equation.invars, *equation.outvars))
@@ -176,6 +195,10 @@ def _routed(equation: Any, function: Function, operands: list[Any]) -> Any:
     return equation.replace(primitive=_call_p, params=parameters, invars=operands)
 
 
+def _is_ours(call: Any) -> bool:
+    return not call.effects and calls_plugin(call.params["call_jaxpr"])
+
+
 def _steps(jaxpr: Any, large: Large | None) -> Iterator[Any]:
     """The new equations, among which are some that nothing uses any more."""
     used = [v for equation in jaxpr.eqns for v in equation.invars] + list(jaxpr.outvars)
@@ -207,6 +230,9 @@ def _steps(jaxpr: Any, large: Large | None) -> Iterator[Any]:
             yield _routed(equation, replacement, equation.invars)
         elif equation.primitive.name == "shard_map":
             yield equation
+        elif equation.primitive.name == "custom_jvp_call" and _is_ours(equation):
+            body = rewritten(equation.params["call_jaxpr"], large)
+            yield equation.replace(primitive=_inline_p, params={"jaxpr": body})
         else:
             inner = {k: rewritten(x, large) for k, x in equation.params.items()}
             same = all(x is equation.params[k] for k, x in inner.items())

@@ -10,7 +10,7 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 type Axes = tuple[str, ...]
 
@@ -21,12 +21,12 @@ def spec_axes(spec: PartitionSpec, ndim: int) -> tuple[Axes, ...]:
     return tuple((e,) if isinstance(e, str) else tuple(e or ()) for e in entries)[:ndim]
 
 
-def _real(spec: tuple[Axes, ...], mesh: Mesh | AbstractMesh) -> tuple[Axes, ...]:
+def _real(spec: tuple[Axes, ...], mesh: AbstractMesh) -> tuple[Axes, ...]:
     return tuple(tuple(name for name in axes if mesh.shape[name] > 1) for axes in spec[-2:])
 
 
 def usual_order(
-    spec: tuple[Axes, ...], usual: tuple[Axes, ...], mesh: Mesh | AbstractMesh
+    spec: tuple[Axes, ...], usual: tuple[Axes, ...], mesh: AbstractMesh
 ) -> tuple[Axes, ...]:
     """The `usual` axes of rows and columns. If either has none, `spec`'s in the mesh's order."""
     if all(_real(usual, mesh)):
@@ -39,7 +39,7 @@ def detour(
     x: jax.Array,
     spec: tuple[Axes, ...],
     usual: tuple[Axes, ...],
-    mesh: Mesh | AbstractMesh,
+    mesh: AbstractMesh,
     *,
     arriving: bool = False,
 ) -> jax.Array:
@@ -66,21 +66,16 @@ def detour(
     return x[..., :m, :n]
 
 
-def resharded(x: jax.Array, sharding: NamedSharding) -> jax.Array:
-    """From the usual sharding of a matrix to this one, on axes of either type."""
+def constrained(x: jax.Array, sharding: NamedSharding) -> jax.Array:
+    """On axes of either type."""
     mesh, axes = sharding.mesh, spec_axes(sharding.spec, x.ndim)
 
-    def lead(mesh: Mesh | AbstractMesh, x: jax.Array) -> jax.Array:
-        x = detour(x, axes, ((), ()), mesh, arriving=True)
-        return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, sharding.spec))
+    def part(names: Axes) -> NamedSharding:
+        entries = (tuple(name for name in some if name in names) or None for some in axes)
+        return NamedSharding(mesh, PartitionSpec(*entries))
 
     if not mesh.explicit_axes:
-        return lead(mesh, x)
-    explicit = (tuple(name for name in some if name in mesh.explicit_axes) or None for some in axes)
-    typed = NamedSharding(mesh, PartitionSpec(*explicit))
+        return jax.lax.with_sharding_constraint(x, sharding)
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        if jax.typeof(x).sharding.mesh.empty:
-            x = jax.sharding.reshard(x, typed)
-        return jax.sharding.auto_axes(
-            lambda x: lead(jax.sharding.get_abstract_mesh(), x), out_sharding=typed.spec
-        )(x)
+        x = jax.sharding.reshard(x, part(mesh.explicit_axes))
+        return jax.lax.with_sharding_constraint(x, part(mesh.auto_axes)) if mesh.auto_axes else x

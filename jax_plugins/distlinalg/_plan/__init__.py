@@ -1,6 +1,6 @@
 """From a request, a mesh, a machine and the options to a plan. It looks at no device or array."""
 
-from . import eigensolvers, methods, report
+from . import blocks, eigensolvers, methods, report
 from .placement import place, spread_batch, stack_length
 from .planner import Plan, Planner, make_plan
 from .types import SMALL_ORDER, Algorithm, Axes, Machine, Placement, Problem, Request, Shape, Traits
@@ -17,6 +17,7 @@ __all__ = [
     "Request",
     "Shape",
     "Traits",
+    "blocks",
     "eigensolvers",
     "make_plan",
     "methods",

@@ -63,6 +63,14 @@ def block_size(problem: Problem, grid: Grid) -> int:
     return min(sizes, key=lambda size: ceil_div(order, size * longest) * size - size // 4)
 
 
+def panel_width(placement: Placement) -> int:
+    """For a product. The panels of one matrix may take the room that a whole stack's would."""
+    problem, grid = placement.problem, placement.grid
+    count = math.prod(problem.batch) // problem.machine.size(sum(placement.batch_axes, ()))
+    share = _TILES_PER_RANK * max(grid.rows, grid.cols)
+    return max(placement.block, count * min(problem.largest) // share if count > 1 else 0)
+
+
 def in_place_redistribution(placement: Placement) -> InPlaceRedistribution | None:
     problem, block, grid = placement.problem, placement.block, placement.grid
     (m, n), blocks = problem.operands[0], placement.layout(problem.operands[0])

@@ -73,20 +73,16 @@ def _distributed(
     shapes = [x.shape[-2:] for x in operands]
     free = tuple(name for name in mesh.axis_names if name not in mesh.manual_axes)
 
-    results, flips = [x.shape for x in types], list(map(placement.flips, types))
+    results, own = [x.shape for x in types], list(map(placement.axes_of, types))
 
-    def axes(shape: Shape, flip: bool = False) -> tuple[Axes, ...]:
-        if len(shape) != 2:
-            return placement.batch_axes
-        return placement.batch_axes + (
-            placement.axes(shape[::-1])[::-1] if flip else placement.axes(shape)
-        )
+    def axes(shape: Shape, own: tuple[Axes, Axes] | None = None) -> tuple[Axes, ...]:
+        return placement.batch_axes + ((own or placement.axes(shape)) if len(shape) == 2 else ())
 
-    def spec(shape: Shape, flip: bool = False) -> PartitionSpec:
-        return PartitionSpec(*(names or None for names in axes(shape, flip)))
+    def spec(shape: Shape, own: tuple[Axes, Axes] | None = None) -> PartitionSpec:
+        return PartitionSpec(*(names or None for names in axes(shape, own)))
 
-    def safely(x: jax.Array, shape: Shape, flip: bool = False) -> jax.Array:
-        return x if flip else detour(x, axes(shape), placement.matrix_axes, mesh)
+    def safely(x: jax.Array, shape: Shape, own: object = None) -> jax.Array:
+        return x if own else detour(x, axes(shape), placement.matrix_axes, mesh)
 
     def padded(x: jax.Array) -> jax.Array:
         # XLA pads an uneven sharding in just this way, so no data moves.
@@ -120,9 +116,9 @@ def _distributed(
         body = jax.shard_map(
             body,
             in_specs=tuple(map(spec, shapes)),
-            out_specs=list(map(spec, results, flips)),
+            out_specs=list(map(spec, results, own)),
             axis_names=set(free),
             check_vma=False,
         )
-    outputs = map(safely, body(*map(safely, map(padded, operands), shapes)), results, flips)
+    outputs = map(safely, body(*map(safely, map(padded, operands), shapes)), results, own)
     return [y[(..., *map(slice, shape))] for y, shape in zip(outputs, results, strict=True)]

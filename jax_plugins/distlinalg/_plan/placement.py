@@ -30,17 +30,17 @@ def spread_batch(
 
 
 def stack_length(problem: Problem) -> int | None:
-    """For a long stack of sharded matrices, the next length that the devices divide."""
+    """For a long stack of sharded matrices, the length of a flat one that the devices divide."""
     devices = math.prod(problem.machine.axes.values())
     static = all(isinstance(size, int) for size in problem.batch)
     sharded = any(problem.matrix_axes) and not any(problem.batch_axes)
-    if not (static and sharded and problem.options.engine == "auto"):
+    if not (static and sharded and problem.options.engine == "auto" and problem.traits.exchanges):
         return None
-    count, axes = math.prod(problem.batch), tuple(problem.machine.axes)
-    whole = spread_batch(problem.batch, problem.batch_axes, axes, problem.machine)
-    if problem.machine.size(sum(whole, ())) == devices or (count % devices and count < 2 * devices):
-        return None
-    return count + -count % devices
+    count = math.prod(problem.batch)
+    length = count + -count % devices
+    return (
+        length if problem.batch != (length,) and (count == length or count > 2 * devices) else None
+    )
 
 
 def _distributed_engine(machine: Machine, options: Options, ranks: int) -> tuple[str, str]:
@@ -113,7 +113,7 @@ def _preferred(problem: Problem, options: Options) -> Placement:
         return Placement(problem, "local", "XLA shards a batch of outer products", batch_axes)
 
     offered = tuple(name for name in unused() if name in problem.open_axes)
-    if automatic and split:
+    if automatic and split and problem.traits.exchanges:
         # A stack with a whole matrix for each device is exchanged for those, and back.
         whole = spread_batch(problem.batch, batch_axes, unused(), machine)
         offered = unused() if {*unused()} <= {*sum(whole, ())} else offered

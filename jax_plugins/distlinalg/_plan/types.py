@@ -53,6 +53,7 @@ class Traits:
     enters_in_place: bool = False  # whether it works in the tiles of its first operand
     overwrites: bool = False  # whether its result can take that operand's buffer
     tiles_pay: bool = False  # whether they do so even on one device, where it overwrites
+    exchanges: bool = True  # whether a long stack of sharded matrices should become whole ones
     calls_lapack: bool = False  # and so has 32-bit sizes
     local_limit: str | None = None  # what keeps the local engine from the problem
     local_hazard: str | None = None  # what keeps "auto" from the local engine
@@ -125,14 +126,26 @@ class Placement:
         """How a matrix of this shape enters or leaves."""
         return Layout.blocks(shape, self._split(shape)[1])
 
-    def flips(self, result: Any) -> bool:
-        """Whether a result's type has the mesh's axes the other way round. It then leaves so."""
-        shape = result.shape
-        return len(shape) == 2 and all(result.axes) and result.axes == self.axes(shape[::-1])[::-1]
+    def axes_of(self, result: Any) -> tuple[Axes, Axes] | None:
+        """The axes that a result leaves on, if they are its type's and not the usual ones."""
+        shape, size = result.shape, self.problem.machine.size
+        if len(shape) != 2 or not any(result.axes):
+            return None
+        flipped = all(result.axes) and result.axes == self.axes(shape[::-1])[::-1]
+        rows, cols = (
+            tuple(name for name in side if name in self.grid.axes) for side in result.axes
+        )
+        exact = result.exact and size(rows + cols) == self.grid.size and not self.narrow(shape)
+        return (rows, cols) if flipped or exact else None
 
     def layout_of(self, result: Any) -> Layout:
-        shape = result.shape
-        return self.layout(shape[::-1]).T if self.flips(result) else self.layout(shape)
+        if not (axes := self.axes_of(result)):
+            return self.layout(result.shape)
+        machine, names = self.problem.machine, self.grid.axes
+        ranks = np.arange(self.grid.size).reshape([machine.axes[name] for name in names])
+        table = ranks.transpose([names.index(name) for name in sum(axes, ())])
+        parts = machine.size(axes[0]), machine.size(axes[1])
+        return Layout.blocks(result.shape, parts).numbered(table)
 
     def axes(self, shape: Shape) -> tuple[Axes, Axes]:
         """The mesh axes of that layout."""

@@ -289,7 +289,7 @@ def lower(
             # A result whose axes change places has left the engine in that sharding.
             usual = usual_order(_within(site.machine, result.axes), site.specs[0], site.mesh)
             flipped = all(result.axes) and result.axes == usual[::-1]
-            y = y if flipped else safely(y, spec, arriving=True)
+            y = y if flipped or result.exact else safely(y, spec, arriving=True)
             yield _place(y, aval, model, site.typed)
 
     with (

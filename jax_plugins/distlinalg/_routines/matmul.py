@@ -12,7 +12,7 @@ from .._algorithms import product
 from .._jax.shardings import matrix_axes
 from .._kernels import dot
 from .._layout import Matrix
-from .._plan import Algorithm, Axes, Planner, Problem, Shape, methods
+from .._plan import SMALL_ORDER, Algorithm, Axes, Planner, Problem, Shape, Traits, blocks, methods
 from .._providers import local
 from .folding import fold, shared_dimensions, unfold
 from .lowering import Site
@@ -37,6 +37,7 @@ class Matmul(Routine[Value]):
     adjoints: tuple[bool, bool] = (False, False)
     summed: tuple[int, ...] = ()
     axes: tuple[Axes, ...] = ()
+    exact: bool = False  # as in `Typed`
 
     @property
     def _outer(self) -> tuple[int, int]:
@@ -45,7 +46,7 @@ class Matmul(Routine[Value]):
 
     def results(self, a: Any, b: Any) -> Typed:
         shape = a.shape[self._outer[0]], b.shape[self._outer[1]]
-        return Typed(shape, a.dtype, (0, 1), axes=self.axes, summed=self.summed)
+        return Typed(shape, a.dtype, (0, 1), axes=self.axes, summed=self.summed, exact=self.exact)
 
     def compute(self, site: Site, a: jax.Array, b: jax.Array) -> jax.Array:
         (i, j), summed = self._outer, [a.ndim + d for d in self.summed]
@@ -60,6 +61,10 @@ class Matmul(Routine[Value]):
 
     def _flipped[T](self, flip: Any, *pair: T) -> list[T]:
         return [flip(x) if adjoint else x for x, adjoint in zip(pair, self.adjoints, strict=True)]
+
+    def traits(self, problem: Problem) -> Traits:
+        """An exchange would copy all three stacks."""
+        return Traits(exchanges=max(problem.largest) <= SMALL_ORDER)
 
     def gain_alone(self, problem: Problem) -> str | None:
         return methods.FASTEST if methods.fused_product_pays(problem) else None
@@ -95,8 +100,9 @@ class Matmul(Routine[Value]):
             method, multiply = "C replicated", partial(product.inner, kernels=kernels)
         else:
             method, plan.takes_stacks = "SUMMA", True
-            c = plan.placement.layout_of(Typed(c.shape, None, axes=self.axes))
-            multiply = partial(product.summa, layout=c, width=plan.block, kernels=plan.kernels)
+            c = plan.placement.layout_of(Typed(c.shape, None, axes=self.axes, exact=self.exact))
+            width = blocks.panel_width(plan.placement)
+            multiply = partial(product.summa, layout=c, width=width, kernels=plan.kernels)
         return plan.step("gemm", method, lambda *xs: multiply(*self._flipped(lambda x: x.H, *xs)))
 
     def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Value, Value]:

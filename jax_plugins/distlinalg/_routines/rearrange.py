@@ -11,9 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._jax.shardings import matrix_axes
+from .._jax.resharding import spec_axes
+from .._jax.shardings import matrix_axes, mesh_of
 from .._layout import Matrix, redistribute
 from .._plan import Algorithm, Axes, Planner, Problem, Shape, Traits
+from .._plan.specs import default_spec
 from .._providers import local
 from .folding import fold, shared_dimensions, unfold
 from .lowering import Site
@@ -80,6 +82,34 @@ class Adjoint(_Move):
 
     def adjoint(self, g: jax.Array, a: Any) -> Sequence[jax.Array]:
         return [adjoint(g, like=a)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Reshard(_Move):
+    """To these axes of rows and columns. Between some, XLA would gather the matrix, or abort."""
+
+    name = "reshard"
+    axes: tuple[Axes, ...]
+
+    def results(self, a: Any) -> Typed:
+        return Typed(a.shape[-2:], a.dtype, axes=self.axes, exact=True)
+
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(vote="none", exchanges=False)
+
+    def local(self, plan: Planner, a: Shape) -> Algorithm:
+        return lambda a: a
+
+    def distributed(self, plan: Planner, a: Shape) -> Algorithm:
+        if plan.placement.layout_of(
+            Typed(a, None, axes=self.axes, exact=True)
+        ) == plan.placement.layout(a):
+            return plan.step("gemr2d", "in place", lambda a: a)
+        return plan.step("gemr2d", "through tiles", lambda a: a.cyclic(plan.block))
+
+    def adjoint(self, g: jax.Array, a: Any) -> Sequence[jax.Array]:
+        usual = spec_axes(default_spec(a.shape[-2:], mesh_of(a), uneven=True), 2)
+        return [Reshard(matrix_axes(a) if mesh_of(a).explicit_axes else usual)(g)]
 
 
 @dataclasses.dataclass(frozen=True)

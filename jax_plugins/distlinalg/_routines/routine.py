@@ -35,6 +35,7 @@ class Typed:
     like: int | None = None  # the operand whose sharding it has,
     axes: tuple[Axes, ...] = ()  # or else the Explicit axes of its own dimensions
     summed: tuple[int, ...] = ()  # batch dimensions, counted from the end, that shrink to 1
+    exact: bool = False  # whether the engine itself is to put it on those axes, which may be Auto
 
 
 def _aval(result: Typed, avals: Sequence[Any]) -> Any:
@@ -50,7 +51,8 @@ def _aval(result: Typed, avals: Sequence[Any]) -> Any:
     mesh = mesh_of(*avals)
     spec: list[Axes] = []
     for size, axes in zip(shape, wanted, strict=True):
-        free = tuple(name for name in axes if not any(name in earlier for earlier in spec))
+        taken = sum(spec, mesh.auto_axes)
+        free = tuple(name for name in axes if name not in taken)
         spec.append(free if free and size % math.prod(map(mesh.shape.get, free)) == 0 else ())
     model = next((aval for aval in avals if not aval.sharding.mesh.empty), avals[0])
     sharding = NamedSharding(mesh, PartitionSpec(*(axes or None for axes in spec)))

@@ -12,6 +12,7 @@ from .. import _api as dl
 from .._jax.shardings import axes_of
 from .._plan.specs import default_spec
 from .._routines.matmul import matmul
+from .._routines.routine import add
 from ._extras import require
 
 __all__ = ["ShampooState", "scale_by_shampoo", "shampoo"]
@@ -20,20 +21,33 @@ _optax = require("optax")
 
 
 class ShampooState(NamedTuple):
-    """For each parameter, a tuple with a matrix for each side. It is empty for a vector."""
+    """For each parameter, a tuple with a matrix or a stack for each side. A vector has none."""
 
     count: jax.Array  # type: ignore[assignment]
     statistics: Any
     roots: Any
 
 
-def _sides(x: jax.Array) -> tuple[int, ...]:
-    """An array is taken as a matrix whose columns are its last dimension."""
-    return (math.prod(x.shape[:-1]), x.shape[-1]) if x.ndim >= 2 and x.size else ()
+def _as_matrices(x: jax.Array, stacked: bool) -> tuple[int, ...]:
+    return x.shape if stacked else (math.prod(x.shape[:-1]), x.shape[-1])
 
 
-def _sharding(order: int, mesh: Any) -> NamedSharding:
-    return NamedSharding(mesh, default_spec((order, order), mesh))
+def _sides(x: jax.Array, stacked: bool) -> list[tuple[int, ...]]:
+    """The shapes of its statistics."""
+    if x.ndim < 2 or x.size == 0:
+        return []
+    *batch, m, n = _as_matrices(x, stacked)
+    return [(*batch, order, order) for order in (m, n)]
+
+
+def _sharding(shape: tuple[int, ...], mesh: Any) -> NamedSharding:
+    spec = PartitionSpec(*[None] * (len(shape) - 2), *default_spec(shape[-2:], mesh))
+    return NamedSharding(mesh, spec)
+
+
+def _each(x: jax.Array) -> jax.Array:
+    """The sum of each matrix."""
+    return x.sum((-2, -1), keepdims=True)
 
 
 def _reshaped(x: jax.Array, shape: tuple[int, ...], axes: tuple[tuple[str, ...], ...]) -> jax.Array:
@@ -45,7 +59,12 @@ def _reshaped(x: jax.Array, shape: tuple[int, ...], axes: tuple[tuple[str, ...],
 
 
 def scale_by_shampoo(
-    *, mesh: Mesh | None = None, decay: float = 0.999, ridge: float = 1e-6, update_every: int = 10
+    *,
+    mesh: Mesh | None = None,
+    decay: float = 0.999,
+    ridge: float = 1e-6,
+    update_every: int = 10,
+    stacked: bool = True,
 ) -> Any:
     """Replaces each matrix gradient G by L^(-1/4) G R^(-1/4), scaled to the norm of G.
 
@@ -57,6 +76,9 @@ def scale_by_shampoo(
       ridge: this fraction of a statistic's trace is added to its diagonal.
       update_every: the roots are computed at the first step, and then once in this many. If that
         fails, the old roots stay. A gradient that is not finite, or overflows, joins no sum.
+      stacked: an array with over two dimensions is a stack of layers, each with statistics and a
+        norm of its own. If false, it is one matrix whose columns are its last dimension, which
+        suits a convolution's kernel. Only `init` reads this: `update` follows its state.
     """
     if not (0 < decay <= 1 and ridge > 0 and isinstance(update_every, int) and update_every > 0):
         raise ValueError(
@@ -68,18 +90,19 @@ def scale_by_shampoo(
         context: Any = jax.sharding.get_abstract_mesh()
         if mesh is None and (context.empty or context.manual_axes):
             return x
-        sharding = _sharding(len(x), mesh or context)
+        sharding = _sharding(x.shape, mesh or context)
         explicit = sharding.mesh.explicit_axes
         return (jax.sharding.reshard if explicit else lax.with_sharding_constraint)(x, sharding)
 
     def start(x: jax.Array, diagonal: int) -> tuple[jax.Array, ...]:
-        def make(n: int) -> jax.Array:
-            return place(diagonal * jnp.eye(n, dtype=jnp.promote_types(x.dtype, jnp.float32)))
+        def make(shape: tuple[int, ...]) -> jax.Array:
+            identity = jnp.eye(shape[-1], dtype=jnp.promote_types(x.dtype, jnp.float32))
+            return place(jnp.broadcast_to(diagonal * identity, shape))
 
         # Compiled, so that no matrix is whole before it is sharded.
         return tuple(
-            jax.jit(make, static_argnums=0, out_shardings=mesh and _sharding(n, mesh))(n)
-            for n in _sides(x)
+            jax.jit(make, static_argnums=0, out_shardings=mesh and _sharding(shape, mesh))(shape)
+            for shape in _sides(x, stacked)
         )
 
     def init(params: Any) -> ShampooState:
@@ -87,30 +110,32 @@ def scale_by_shampoo(
         return ShampooState(jnp.zeros((), jnp.int32), zeros, identities)
 
     def root(statistic: jax.Array, old: jax.Array) -> jax.Array:
-        index = jnp.arange(len(statistic))
-        trace = jnp.where(index[:, None] == index, statistic.real, 0).sum()
+        index = jnp.arange(statistic.shape[-1])
+        trace = _each(jnp.where(index[:, None] == index, statistic.real, 0))
         # Rounding may leave an eigenvalue below zero by more than the ridge.
         least = max(ridge, 4 * float(jnp.finfo(statistic.dtype).eps))
         new = dl.inverse_root(statistic / trace, 4, ridge=least)
-        return place(jnp.where(jnp.isfinite(new).all(), new, old))
+        return place(jnp.where(jnp.isfinite(new).all((-2, -1), keepdims=True), new, old))
 
     def step(g: jax.Array, statistics: Any, roots: Any, due: jax.Array) -> tuple[Any, Any, Any]:
         if not statistics:
             return g, (), ()
         axes = axes_of(jax.typeof(g))
-        matrix = _reshaped(g, _sides(g), (sum(axes[:-1], ()), axes[-1])).astype(statistics[0].dtype)
+        matrix = g.astype(statistics[0].dtype)
+        if statistics[0].ndim < g.ndim:
+            matrix = _reshaped(matrix, _as_matrices(g, False), (sum(axes[:-1], ()), axes[-1]))
         sums = [
-            decay * s + matmul(matrix, matrix, like=s, adjoints=flips)
+            add(matmul(matrix, matrix, like=s, adjoints=flips), decay * s)
             for s, flips in zip(statistics, ((False, True), (True, False)), strict=True)
         ]
-        finite = jnp.isfinite(jnp.stack([abs(s).sum() for s in sums])).all()
+        finite = jnp.isfinite(_each(abs(sums[0]))) & jnp.isfinite(_each(abs(sums[1])))
         statistics = tuple(
             place(jnp.where(finite, *both)) for both in zip(sums, statistics, strict=True)
         )
         roots = lax.cond(due, lambda: tuple(map(root, statistics, roots)), lambda: roots)
         direction = matmul(matmul(roots[0], matrix, like=matrix), roots[1], like=matrix)
-        size = jnp.linalg.norm(direction)
-        direction *= jnp.linalg.norm(matrix) / jnp.where(size > 0, size, 1)
+        size, wanted = (jnp.sqrt(_each(abs(x) ** 2)) for x in (direction, matrix))
+        direction *= wanted / jnp.where(size > 0, size, 1)
         return _reshaped(direction, g.shape, axes).astype(g.dtype), statistics, roots
 
     def update(updates: Any, state: ShampooState, params: Any = None) -> tuple[Any, ShampooState]:
