@@ -15,6 +15,7 @@ from support import Program, abstract, cpu_mesh
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg import _plan
 from jax_plugins.distlinalg._algorithms import qdwh
+from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.checks import (
     assert_close,
     assert_orthonormal,
@@ -162,5 +163,5 @@ def test_eigenvalues_that_cusolvermp_gets_wrong(monkeypatch, on_mesh):
     monkeypatch.setattr(cusolvermp, "_call", wrong)
     monkeypatch.setattr(_plan.Planner, "_by_cusolvermp", lambda *_, **__: True)
     a = hermitian((32, 32))
-    assert "heevx by cusolvermp" in dl.explain(dl.eigvalsh, dl.shard(a, cpu_mesh((2, 2))))
+    assert "heevx by cusolvermp" in plans(dl.eigvalsh, dl.shard(a, cpu_mesh((2, 2))))
     assert_close(on_mesh(dl.eigvalsh, a), np.linalg.eigvalsh(a), 1e-13)

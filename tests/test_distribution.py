@@ -8,6 +8,7 @@ from jax.sharding import PartitionSpec as P
 from support import Program, abstract, cpu_mesh, with_extras
 
 from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.checks import assert_close
 from jax_plugins.distlinalg._conformance.matrices import hermitian, minij
 
@@ -193,7 +194,7 @@ def test_tall_skinny_qr_takes_a_few_small_collectives(precision, most):
 
 def count_collectives(f, n):
     a = abstract((n, n), cpu_mesh((2, 4)), "x", "y")
-    return int(dl.explain(f, a).split(" collectives")[0].split()[-1])
+    return int(plans(f, a).split(" collectives")[0].split()[-1])
 
 
 def test_collectives_go_by_the_panel():

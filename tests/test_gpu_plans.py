@@ -114,3 +114,16 @@ def test_kernels_are_told_their_steps_and_the_program_can_be_cached(mesh):
     calls = [line for line in program.text.splitlines() if '"distlinalg_window_' in line]
     assert calls and all("steps = 16 " in line for line in calls)
     assert serialize_executable.serialize(program.compiled)[0]
+
+
+def test_explain_compiles_for_the_gpus_of_its_arguments(mesh):
+    def job(a):
+        b = a @ a.T
+        return dl.cho_factor(b)[0]
+
+    a = abstract((N, N), mesh, "x", "y")
+    with dl.options(engine="xla"):
+        report, program = dl.explain(job, a), GpuProgram(job, a)
+    assert "on 8 cuda devices" in report and report.fits is None
+    assert report.peak_bytes - report.workspace_bytes == program.bytes_per_device
+    assert {x.line for x in report.findings} == {job.__code__.co_firstlineno + 1}

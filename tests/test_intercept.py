@@ -12,6 +12,7 @@ from support import Program, abstract, cpu_mesh, python, with_extras
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg._api.arguments import DTYPES
+from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.checks import assert_close
 from jax_plugins.distlinalg._conformance.matrices import positive, random
 
@@ -158,7 +159,7 @@ def test_bad_matrices_give_stock_values_and_spare_their_batch(dtype):
 
     with dl.options(min_size=8, block_size=2):
         x = dl.shard(batch, mesh, P(None, "x"))
-        assert "not routed" not in dl.explain(job, x)
+        assert "not routed" not in plans(job, x)
         ours = jax.jit(job)(x)
     for x, y in zip(*map(jax.tree.leaves, (ours, jax.jit(job)(batch))), strict=True):
         for found, stock in zip(np.asarray(x), np.asarray(y), strict=True):
@@ -178,7 +179,7 @@ def test_a_callers_own_pivots():
 
     with dl.options(min_size=4):
         sharded = dl.shard(lu, cpu_mesh((2,)))
-        assert "permute(" in dl.explain(job, sharded, np.arange(4, dtype="int32"), b)
+        assert "permute(" in plans(job, sharded, np.arange(4, dtype="int32"), b)
         for pivots in np.array([[3, 0, 1, 0], [2, 2, 3, 3]], "int32"):
             assert_close(job(sharded, pivots, b), job(lu, pivots, b))
         pivots = np.array([4, 4, 3, 9], "int32")  # out of range

@@ -10,6 +10,7 @@ from jax.sharding import PartitionSpec as P
 from support import Program, cpu_mesh
 
 from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.checks import (
     assert_close,
     assert_factors,
@@ -182,9 +183,9 @@ def test_strict_promotion_and_reduced_axes():
 
 def test_context_mesh_serves_arrays_that_have_none():
     with jax.set_mesh(cpu_mesh((2, 4))):
-        assert "2x4" in dl.explain(lambda: dl.cholesky(jnp.eye(64)))
+        assert "2x4" in plans(lambda: dl.cholesky(jnp.eye(64)))
         assert_close(dl.cholesky(minij(16)), np.tri(16))
-    assert "one device" in dl.explain(lambda: dl.cholesky(jnp.eye(64)))
+    assert "one device" in plans(lambda: dl.cholesky(jnp.eye(64)))
 
 
 def test_shardings_that_only_jit_knows():
@@ -220,7 +221,7 @@ def test_mesh_that_splits_batch_and_matrix(explicit):
     stock = jax.scipy.stats.multivariate_normal.logpdf
     g = jax.vmap(jax.value_and_grad(lambda a: stock(b, 0 * b, a) + jnp.linalg.cholesky(a).sum()))
     assert_close(jax.jit(f)(a), jax.jit(g)(host))
-    text = dl.explain(jax.vmap(dl.cholesky), a)
+    text = plans(jax.vmap(dl.cholesky), a)
     assert "2x2 over y, z" in text and "2 groups over x" in text
 
 

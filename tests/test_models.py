@@ -12,6 +12,7 @@ from sklearn.datasets import load_diabetes
 from support import cpu_mesh
 
 from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.checks import assert_close
 
 STEPS = 25
@@ -103,5 +104,5 @@ def test_numpyro_takes_a_sharded_covariance():
         def density(cov):
             return MultivariateNormal(x.mean(0), cov).log_prob(x[0])
 
-        assert "engine:" in dl.explain(density, sharded)
+        assert "engine:" in plans(density, sharded)
         assert_close(density(sharded), multivariate_normal(x.mean(0), cov).logpdf(x[0]))

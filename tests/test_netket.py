@@ -21,6 +21,7 @@ def test_solvers_agree_with_its_own():
     code = """
 import jax, netket as nk, numpy as np
 from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg._api.explain import plans
 ours, theirs = dl.interop.netket, nk.optimizer.solver
 x = np.random.default_rng(0).normal(size=(8, 6, 2)) @ [1, 1j]
 a, b = jax.numpy.asarray(x @ x.conj().T), {"u": x[:2, :3].real, "v": x[:2, 0].imag}
@@ -30,7 +31,7 @@ for name, matrix, keywords in [
     ("pinv_smooth", a, {"rtol": 1e-9, "rtol_smooth": 0.1, "return_eigvals": True}),
 ]:
     solvers = [getattr(module, name)(**keywords) for module in (ours, theirs)]
-    assert "engine:           xla" in dl.explain(solvers[0], matrix, b)
+    assert "engine:           xla" in plans(solvers[0], matrix, b)
     results = [jax.jit(solver)(matrix, b) for solver in solvers]
     for _, info in results:
         (info or {}).pop("cond_number", 0)  # of a singular matrix

@@ -10,6 +10,7 @@ from support import abstract, cpu_mesh, python
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg import _options, _plan
+from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.matrices import minij
 
 FLAG = "--xla_backend_extra_options="
@@ -120,7 +121,7 @@ def test_backward_pass_keeps_the_options_of_the_forward_pass():
         with dl.options(engine="xla", block_size=5):
             return dl.cholesky(a).sum() + dl.gaussian_logpdf(np.ones(12), 0, a)
 
-    text = dl.explain(jax.grad(loss), minij(12))
+    text = plans(jax.grad(loss), minij(12))
     assert text.count("engine:") == text.count("block size:       5\n") > 3
 
 
@@ -153,15 +154,15 @@ def test_automatic_plans(platform, axes, process_devices, batch, n, engine, grid
 
 def test_explain_plans_a_run_too_large_to_make():
     a = abstract((2**19, 2**19), AbstractMesh((8, 8), ("x", "y")), "x", "y")
-    text = dl.explain(dl.solve, a, jax.ShapeDtypeStruct((2**19,), "float64"), assume_a="pos")
-    for part in ("float64[524288, 524288]", "xla (", "8x8", "block size", "about 64", "GiB per"):
+    text = plans(dl.solve, a, jax.ShapeDtypeStruct((2**19,), "float64"), assume_a="pos")
+    for part in ("float64[524288, 524288]", "xla (", "8x8", "block size", "GiB per"):
         assert part in text
 
 
 def test_explain_lists_every_operation_every_time():
     f = jax.jit(lambda a: dl.cholesky(dl.cholesky(a)))
     a = dl.shard(np.eye(16), cpu_mesh((2, 2)))
-    assert [dl.explain(f, a).count("cholesky(") for _ in range(2)] == [2, 2]
+    assert [plans(f, a).count("cholesky(") for _ in range(2)] == [2, 2]
     assert dl.explain(lambda a: a, a).startswith("No operation")
 
 

@@ -8,6 +8,7 @@ from support import cpu_mesh
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg._algorithms.pivoting import LARGEST_MULTIPLIER
+from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.differential.families import FAMILIES, Source
 from jax_plugins.distlinalg._plan import blocks
 
@@ -58,7 +59,7 @@ def test_growth_and_backward_error(monkeypatch, shape, block):
     monkeypatch.setattr(blocks, "_INTERCHANGE_COST", 0 if shape[1] == 1 else 1)
     mesh, factor = cpu_mesh(shape), jax.jit(lambda a: dl.lu_factor(a))
     with dl.options(engine="xla", block_size=block):
-        assert "tournament" in dl.explain(dl.lu_factor, dl.shard(np.eye(N), mesh))
+        assert "tournament" in plans(dl.lu_factor, dl.shard(np.eye(N), mesh))
         for name, a in matrices().items():
             lu, pivots = jax.device_get(factor(dl.shard(a, mesh)))
             ours, theirs = (

@@ -9,6 +9,7 @@ import pytest
 from support import abstract, cpu_mesh
 
 from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.checks import assert_close
 from jax_plugins.distlinalg._conformance.matrices import minij
 
@@ -43,7 +44,7 @@ def test_an_unrelated_argument_changes_no_plan(f):
             return f(x[:, :, None] * x[:, None] + jnp.eye(512)), other + 1
 
         with dl.options(min_size=8):
-            return dl.explain(job, abstract((8, 512, 512), mesh, *spec), x)
+            return plans(job, abstract((8, 512, 512), mesh, *spec), x)
 
     assert plan() == plan("y") == plan(None, "y", "x")
 
@@ -52,16 +53,16 @@ def test_an_unrelated_argument_changes_no_plan(f):
 def test_an_operand_is_followed_to_its_source(f):
     a = abstract((64, 64), cpu_mesh((2, 4)), "y", "x")
     with dl.options(min_size=8):
-        assert "over y, x" in dl.explain(lambda a: f(jnp.exp(a) + jnp.eye(64)), a)
+        assert "over y, x" in plans(lambda a: f(jnp.exp(a) + jnp.eye(64)), a)
 
 
 def test_explain_names_each_step_and_its_provider():
     a = abstract((64, 64), cpu_mesh((2, 2)), "x", "y")
-    text = dl.explain(dl.svd, a)
+    text = plans(dl.svd, a)
     assert "gesvd by xla (band of" in text and "bulge chasing, divide and conquer)" in text
-    assert "polar by xla (QDWH)" in dl.explain(dl.polar, a)
-    assert "gemm by xla (SUMMA)" in dl.explain(dl.matmul, a, a)
-    assert "getrf by jaxlib" in dl.explain(dl.inv, np.eye(4))
+    assert "polar by xla (QDWH)" in plans(dl.polar, a)
+    assert "gemm by xla (SUMMA)" in plans(dl.matmul, a, a)
+    assert "getrf by jaxlib" in plans(dl.inv, np.eye(4))
 
 
 def test_steps_are_replayed_in_later_runs_and_in_a_callers_loop():

@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 from support import Program, abstract, command, cpu_mesh, with_extras
 
 from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.checks import assert_close
 from jax_plugins.distlinalg._conformance.matrices import positive, random
 from jax_plugins.distlinalg._native import devices
@@ -166,7 +167,7 @@ def test_where_every_axis_is_manual():
     a = np.stack([positive(N), 2 * positive(N)])
     mapped = jax.shard_map(linalg.inv, mesh=cpu_mesh((2,)), in_specs=P("x"), out_specs=P("x"))
     for f in (mapped, jax.pmap(linalg.inv)):
-        assert "shard_map has taken every axis" in dl.explain(f, a)
+        assert "shard_map has taken every axis" in plans(f, a)
         assert_close(f(a), np.linalg.inv(a))
 
 
@@ -187,10 +188,10 @@ def test_explain_says_why_a_call_is_not_routed():
         (linalg.eigvals, a, {}, "the plugin has no such routine"),
     ]:
         with dl.options(**options):
-            _, row = dl.explain(f, x).splitlines()
+            _, row = plans(f, x).splitlines()
         assert row.startswith(f"  not routed:       {reason}")
-    assert "engine:" in dl.explain(lambda a: lax.linalg.eigh(a, subset_by_index=(0, N)), a)
-    assert "not routed" not in dl.explain(dl.qr, positive(N))  # though it may call JAX's routines
+    assert "engine:" in plans(lambda a: lax.linalg.eigh(a, subset_by_index=(0, N)), a)
+    assert "not routed" not in plans(dl.qr, positive(N))  # though it may call JAX's routines
 
 
 def test_a_program_on_which_xla_would_abort_is_not_routed():
@@ -200,8 +201,8 @@ def test_a_program_on_which_xla_would_abort_is_not_routed():
         return linalg.cholesky(a) + b
 
     blocks, columns = dl.shard(a, mesh), dl.shard(a, mesh, P(None, ("x", "y")))
-    assert "not routed" not in dl.explain(job, blocks, blocks)
-    assert "not routed:       XLA cannot reshard" in dl.explain(job, blocks, columns)
+    assert "not routed" not in plans(job, blocks, blocks)
+    assert "not routed:       XLA cannot reshard" in plans(job, blocks, columns)
     assert_close(jax.jit(job)(blocks, columns), np.linalg.cholesky(a) + a)
 
 
@@ -214,7 +215,7 @@ def test_a_missing_library_leaves_stock_calls_working(monkeypatch, caplog):
     with caplog.at_level(logging.WARNING):
         assert_close(jax.jit(lambda a: linalg.inv(a))(a), np.linalg.inv(positive(N)))
     assert caplog.text.count("Install it") == 1
-    assert "not routed:       The library did not load" in dl.explain(linalg.inv, a)
+    assert "not routed:       The library did not load" in plans(linalg.inv, a)
     with pytest.raises(RuntimeError, match="Install it"):
         jax.jit(lambda a: dl.inv(linalg.cholesky(a)))(a)
 

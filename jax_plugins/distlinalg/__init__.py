@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [  # noqa: F405
+    "Explanation",
     "cho_factor",
     "cho_solve",
     "cholesky",

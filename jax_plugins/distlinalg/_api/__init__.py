@@ -4,7 +4,7 @@
 
 from .._options import options
 from .cholesky import cho_factor, cho_solve, cholesky, solve_triangular
-from .explain import explain
+from .explain import Explanation, explain
 from .functions import funmh, inverse_root
 from .gaussian import gaussian_logpdf
 from .least_squares import lstsq, pinv, qr

@@ -129,7 +129,9 @@ def lower_call(
     if callable(rule):
         return rule(ctx, *values, **parameters)
     if _explanation.explaining():
-        _explanation.describe(name, ctx.avals_in, {"not routed": rule})
+        from .._plan import report
+
+        report.publish_stock(name, str(rule), ctx)
     with _explanation.inside_a_call():
         return stock(ctx, *values, **parameters)
 
@@ -166,7 +168,7 @@ def lower_program(lower: Callable[[Any], Any], jaxpr: Any, keywords: Mapping[str
             return lowered
         from . import reshardings, results
 
-        if not (program.everything or _explanation.explaining()):
+        if not program.everything:
             stock = functools.partial(attempt, refusing("a rehearsal"))
             results.shard_as_stock(lowered.module, stock, keywords)
         if not (failure := reshardings.hazard(lowered.module)):

@@ -101,7 +101,8 @@ def _fits(added: float, platform: str, devices: int) -> bool:
         fits = added <= _SHARE * (hardware.memory_per_device(platform) or _UNKNOWN_MEMORY)
         return fits, "as stock JAX's" if fits else "left sharded"
 
-    if added > _SHARE * _LEAST_MEMORY and _agreement.spans_all_processes(devices):
+    shared = _agreement.spans_all_processes(devices) and not _explanation.explaining()
+    if added > _SHARE * _LEAST_MEMORY and shared:
         return _agreement.agreed(f"results of {added:.0f} bytes", object(), propose)
     return propose()[0]
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 # jax.numpy.linalg returns these named tuples but does not export them. With types of our own,
@@ -15,8 +15,11 @@ __all__ = [
     "SVDResult",
     "SlogdetResult",
     "allow_export",
+    "compile_unloaded",
     "distributed_store",
+    "gpu_description",
     "is_staging",
+    "lower_anew",
     "lower_each_call",
     "lowering_tables",
     "staging_everything",
@@ -107,3 +110,43 @@ def distributed_store() -> tuple[Any, int]:
     from jax._src import distributed
 
     return distributed.global_state.client, distributed.global_state.process_id
+
+
+def lower_anew(traced: Any, platform: str) -> Any:
+    """Lowers a traced function, with its whole tracebacks, neither from JAX's cache nor for it.
+
+    JAX has no public way past the cache for one function. These parameters are in its key.
+    """
+    from jax._src import config
+    from jax._src.interpreters import mlir
+
+    class Unique(mlir.LoweringParameters):
+        """Equal to no other parameters, since a dataclass compares classes too."""
+
+    with config.include_full_tracebacks_in_locations(True), config.traceback_in_locations_limit(-1):
+        return traced.lower(lowering_platforms=(platform,), _private_parameters=Unique())
+
+
+def gpu_description(device: Any) -> str:
+    """What `get_topology_desc` takes as its `target_config`, which JAX has no public way to get."""
+    from jax._src.lib import xla_client
+
+    return xla_client.get_topology_for_devices(device.client.devices()).target_config
+
+
+def compile_unloaded(lowered: Any, devices: Sequence[Any], options: dict[str, Any]) -> Any:
+    """XLA's executable for a program with a partition on each of these devices, which may repeat.
+
+    `lowered.compile` takes no stand-ins for the program's devices, loads it onto them, may wait for
+    another process's binary, and may answer from a cache that has another program's source lines.
+    """
+    from jax._src import compiler
+    from jax._src.lib import xla_client
+
+    options = dict(lowered._lowering._compiler_options_kvs) | options  # those of `jax.jit`
+    settings = compiler.get_compile_options(1, len(devices), [[d.id for d in devices]], options)
+    # As in JAX, XLA chooses the shardings that the program leaves open.
+    settings.executable_build_options.allow_spmd_sharding_propagation_to_parameters = [True]
+    settings.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]
+    distinct = xla_client.DeviceList(tuple(dict.fromkeys(devices)))
+    return devices[0].client.compile(lowered.compiler_ir(), distinct, settings)

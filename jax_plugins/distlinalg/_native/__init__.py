@@ -71,7 +71,11 @@ def extension(platform: str) -> ModuleType:
 
 
 def default_platform() -> str:
+    return platform_of(jax.local_devices()[0])
+
+
+def platform_of(device: jax.Device) -> str:
     """As lowering names it. JAX calls both CUDA and ROCm "gpu"."""
-    if jax.default_backend() != "gpu":
-        return jax.default_backend()
-    return "rocm" if "rocm" in jax.local_devices()[0].client.platform_version else "cuda"
+    if device.platform != "gpu":
+        return device.platform
+    return "rocm" if "rocm" in device.client.platform_version else "cuda"

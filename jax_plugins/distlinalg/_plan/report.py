@@ -6,9 +6,9 @@ from typing import Any
 from jax.extend.core import jaxprs_in_params
 
 from .. import _explanation
-from .._layout import ceil_div
+from . import workspace
 from .planner import Plan
-from .types import Placement, Problem
+from .types import Problem
 
 
 def format_bytes(count: float) -> str:
@@ -40,17 +40,6 @@ def traffic(jaxpr: Any, ranks: int) -> tuple[float, int]:
     return sent, calls
 
 
-def _memory(placement: Placement) -> int:
-    """An estimate: operands and results, a working copy of the largest, and its panels."""
-    problem, itemsize = placement.problem, placement.problem.dtype.itemsize
-    batch = ceil_div(math.prod(problem.batch), problem.machine.size(sum(placement.batch_axes, ())))
-    if placement.engine == "local":
-        return itemsize * batch * sum(map(math.prod, (*problem.matrices, problem.largest)))
-    held = sum(math.prod(placement.layout(shape).local_shape) for shape in problem.matrices)
-    rows, cols = placement.grid.cyclic(problem.largest, placement.block).local_shape
-    return itemsize * (batch * held + rows * cols + 3 * placement.block * (rows + cols))
-
-
 def _steps(plan: Plan) -> list[str]:
     moves = ["redistribution in place"] * bool(plan.placement.in_place)
     return moves + [f"{name} by {provider} ({method})" for name, method, provider in plan.steps]
@@ -80,6 +69,7 @@ def publish(name: str, plan: Plan, program: Any) -> None:
         exchanged += ", besides cuSOLVERMp's own"
     batch_axes = sum(placement.batch_axes, ())
     groups = placement.problem.machine.size(batch_axes)
+    native = workspace.of_plan(plan)
     rows = {
         "engine": f"{placement.engine} ({placement.reason})",
         "grid": f"{grid.rows}x{grid.cols}" + (f" over {', '.join(grid.axes)}" if grid.axes else ""),
@@ -87,7 +77,26 @@ def publish(name: str, plan: Plan, program: Any) -> None:
         and f"{groups} groups over {', '.join(batch_axes)}" + ", by exchange" * placement.exchanged,
         "block size": placement.block or "whole matrices",
         "method": "\n".join(_steps(plan)),
-        "bytes per device": f"about {format_bytes(_memory(placement))}",
+        "workspace": native and f"about {format_bytes(native)} per device",
         "bytes exchanged": exchanged,
     }
-    _explanation.describe(name, program.in_avals, rows)
+    _explanation.describe(
+        name,
+        program.in_avals,
+        rows,
+        reason=placement.reason,
+        engine=placement.engine,
+        grid=(grid.rows, grid.cols),
+        block_size=placement.block or None,
+        steps=plan.steps,
+        bytes_exchanged=round(sent),
+        workspace_bytes=native,
+    )
+
+
+def publish_stock(name: str, reason: str, ctx: Any) -> None:
+    """For a stock call that is not routed, as it is lowered in this context."""
+    a, platform = ctx.avals_in[0], ctx.module_context.platforms[0]
+    native = workspace.of_library(name, a.shape, a.dtype, platform, vectors=len(ctx.avals_out) > 1)
+    rows = {"not routed": reason}
+    _explanation.describe(name, ctx.avals_in, rows, reason=reason, workspace_bytes=native)

@@ -12,6 +12,7 @@ import numpy as np
 
 from ... import _api as dl
 from ... import _native
+from ..._api.explain import plans
 from ..checks import assert_close
 from ..configuration import Configuration, Skip
 from ..matrices import minij
@@ -60,7 +61,7 @@ def options_reach_the_plan(on: Configuration) -> None:
 
     def plan(f: Any, **options: Any) -> str:
         with dl.options(**options):
-            return " ".join(dl.explain(f, a).split())
+            return " ".join(plans(f, a).split())
 
     distributed = on.engine != "local"
     assert f"engine: {on.engine} " in plan(dl.cholesky)

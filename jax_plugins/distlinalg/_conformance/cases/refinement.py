@@ -8,6 +8,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from ... import _api as dl
+from ..._api.explain import plans
 from ..configuration import Configuration, Skip
 from ..matrices import random
 from ..registry import case
@@ -47,7 +48,7 @@ def small_part(on: Configuration, assume_a: str, dtype: str) -> None:
         return error / size
 
     with dl.options(block_size="auto", precision="auto"):
-        if on.on_gpu and "refinement first" not in dl.explain(solve, a, b):
+        if on.on_gpu and "refinement first" not in plans(solve, a, b):
             raise Skip("refinement is not tried here")
     refined, direct = errors("auto"), errors("native")
     assert (refined <= 10 * np.maximum(direct, eps)).all(), (refined, direct)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ... import _api as dl
+from ..._api.explain import plans
 from ..checks import assert_close
 from ..configuration import Configuration
 from ..matrices import positive
@@ -22,7 +23,7 @@ def stock_calls(on: Configuration) -> None:
         return slope, jnp.linalg.solve(a[::-1], np.ones(32)), jnp.linalg.qr(a, "r")
 
     with dl.options(min_size=32):
-        assert ("engine:" in dl.explain(job, dl.shard(a, on.mesh))) == (on.mesh.size > 1)
+        assert ("engine:" in plans(job, dl.shard(a, on.mesh))) == (on.mesh.size > 1)
         results = on.run(job, a)
     expected = np.linalg.inv(a) / 2, np.linalg.solve(a, np.ones(32)), np.linalg.qr(a, "r")
     assert_close(results, expected)
