@@ -66,4 +66,6 @@ def test_growth_and_backward_error(monkeypatch, shape, block):
                 growth_and_error(a, *x) for x in ((lu, pivots), scipy.linalg.lu_factor(a))
             )
             assert abs(np.tril(lu, -1)).max() <= LARGEST_MULTIPLIER, name
-            assert (ours <= 4 * np.maximum(theirs, abs(a).max())).all(), (name, ours, theirs)
+            # An error below eps times the growth is luck.
+            bounds = 4 * np.maximum(theirs, max(theirs[0], abs(a).max()))
+            assert (ours <= bounds).all(), (name, ours, theirs)

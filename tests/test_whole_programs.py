@@ -7,6 +7,7 @@ import pytest
 from support import Program, abstract, cpu_mesh, with_extras
 
 from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.checks import assert_close
 from jax_plugins.distlinalg._conformance.matrices import positive, random
 
@@ -88,9 +89,9 @@ def test_every_form_of_product_is_right():
     a, stack = random((32, 32), "complex128"), random((3, 32, 32), "complex128")
     sharded = [dl.shard(x, cpu_mesh((2, 2))) for x in (a, stack)]
     with dl.options(intercept="all", min_size=32):
-        found, plans = jax.jit(forms)(*sharded), dl.explain(forms, *sharded)
+        found, text = jax.jit(forms)(*sharded), plans(forms, *sharded)
     assert_close(found, forms(a, stack), 1e-13)
-    assert plans.count("matmul(") == 4 and found[0].sharding == sharded[0].sharding
+    assert text.count("matmul(") == 4 and found[0].sharding == sharded[0].sharding
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from jax.sharding import AbstractMesh, NamedSharding
 from .. import _explanation
 from .._plan import Shape
 from .._plan.report import format_bytes
-from .placement import default_spec
+from .._plan.specs import default_spec
 
 type Kind = Literal["gathered", "replicated", "argument", "result"]
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
+from .._jax.buffers import materialized
 from .._jax.resharding import detour
 from .._kernels import vote
 from .._layout import Matrix
@@ -51,7 +52,9 @@ def _exchanged(x: jax.Array, placement: Placement, *, back: bool) -> jax.Array:
     problem, taken = placement.problem, sum(placement.batch_axes, ())
     sides = problem.matrix_axes
     if x.ndim != len(problem.batch) + 2 or min(x.shape[-2:]) < problem.machine.size(taken):
-        return x
+        # Left with the whole matrices, a small result would draw its users there too.
+        usual = PartitionSpec(*(axes or None for axes in problem.batch_axes))
+        return lax.with_sharding_constraint(x, usual) if back else x
     stops = []
     moving = sorted(
         filter(None, sides), key=lambda side: taken.index(side[0]) if side[0] in taken else 0
@@ -61,6 +64,7 @@ def _exchanged(x: jax.Array, placement: Placement, *, back: bool) -> jax.Array:
         batch = ([name for name in axes if name not in staying] for axes in placement.batch_axes)
         matrix = ([name for name in side if name in staying] for side in sides)
         stops.append(PartitionSpec(*(tuple(axes) or None for axes in (*batch, *matrix))))
+    x = materialized(x)  # Shardy would give x's other users the end of this chain instead.
     for stop in stops[:: -1 if back else 1]:
         x = lax.with_sharding_constraint(x, stop)
     return x
