@@ -16,7 +16,9 @@ def kernels():
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(("n", "sides"), [(1, 5), (33, 7), (200, 70), (601, 131), (290, 4104)])
+@pytest.mark.parametrize(
+    ("n", "sides"), [(1, 5), (70, 2), (33, 7), (200, 70), (601, 131), (290, 4104)]
+)
 def test_substitution(kernels, dtype, n, sides):
     t = (random((n, n), dtype) / n + np.diag(1 + random((n,), dtype) / 5)).astype(dtype)
     b, forms = random((n, sides), dtype), list(np.ndindex(2, 2, 2))

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from support import Program, abstract
 
 from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg._plan import blocks
 
 pytestmark = pytest.mark.gpu_plans
 
@@ -98,6 +99,17 @@ def test_no_large_lu_goes_to_a_library_that_can_hang(monkeypatch, mesh, engine, 
     with dl.options(engine=engine):
         text = jax.jit(lambda a: (dl.lu_factor(a), dl.inv(a))).lower(a).as_text()
     assert set(re.findall(r"@(\w*getrf)", text)) == {"distlinalg_window_getrf"}
+
+
+def test_no_scatter_becomes_a_loop_over_the_pivots(monkeypatch, mesh):
+    monkeypatch.setattr(blocks, "_INTERCHANGE_COST", 1)
+    with dl.options(engine="xla"):
+        text = (
+            jax.jit(dl.lu_factor)
+            .lower(abstract((1024, 1024), mesh, "x", "y", dtype="complex128"))
+            .as_text()
+        )
+    assert "scatter_rows" in text and not re.search(r"stablehlo.scatter.*\n.*complex<f64>", text)
 
 
 def test_the_local_engine_in_a_loop(mesh):

@@ -157,13 +157,19 @@ class CudaBackend : public Backend {
                                 .entry_stride = step * entry,
                                 .side_stride = next,
                                 .count = sides});
-    } else if (alpha == 1 && sides <= kFewSides && (left || op != CUBLAS_OP_C)) {
-      for (int64_t i = 0; i < sides; ++i) {
-        DISTLINALG_CALL(Cublas, trsv[b.type], blas_, Fill(t.lower),
-                        left         ? op
-                        : transposed ? CUBLAS_OP_T
-                                     : CUBLAS_OP_N,
-                        diagonal, a.rows, a.data, a.ld, b.data + i * next * size, entry);
+    } else if (alpha == 1 && sides <= kFewSides) {
+      // No operation of BLAS conjugates a triangle alone, so the vector is conjugated, twice.
+      auto conjugate = [&](char* x) {
+        if (left || op != CUBLAS_OP_C) return;
+        DISTLINALG_CALL(Cublas, scal[b.type], blas_, a.rows, Scalar(b.type, -1).get(), x + size / 2,
+                        2 * entry);
+      };
+      const auto form = left ? op : transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+      for (char* x = b.data; x < b.data + sides * next * size; x += next * size) {
+        conjugate(x);
+        DISTLINALG_CALL(Cublas, trsv[b.type], blas_, Fill(t.lower), form, diagonal, a.rows, a.data,
+                        a.ld, x, entry);
+        conjugate(x);
       }
     } else {
       DISTLINALG_CALL(Cublas, trsm[b.type], blas_, left ? CUBLAS_SIDE_LEFT : CUBLAS_SIDE_RIGHT,

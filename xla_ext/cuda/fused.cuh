@@ -150,7 +150,7 @@ struct Ring {
 
 template <bool kWide>
 __forceinline__ void Fetch(const FusedGemm& p, Ring<kWide> ring) {
-  const int kBand = p.band;  // columns of tiles that are taken together, for the cache's sake
+  constexpr int kBand = 12;  // columns of tiles that are taken together, for the cache's sake
   const FusedFactor &left = p.factors[0], &right = p.factors[1];
   const int height = left.outer_tiles(), width = right.outer_tiles(), depth = left.inner_tiles();
   const int pairs = left.form == FusedFactor::kComplexLeft;

@@ -61,7 +61,6 @@ struct FusedGemm {
   float* c;
   Index ld;
   Trapezoid part;
-  int band;
 };
 
 }  // namespace distlinalg

@@ -9,10 +9,6 @@ namespace {
 
 // In real numbers: the most of a factor that is split at once.
 constexpr int64_t kMostEntries = 1 << 26, kMostLines = 1 << 16;
-int Knob(const char* name, int otherwise) {
-  const char* x = getenv(name);
-  return x ? atoi(x) : otherwise;
-}
 
 FusedFactor Describe(const Operand& x, bool left) {
   const int reals = IsComplex(x.stored.type) ? 2 : 1;
@@ -85,7 +81,7 @@ bool FusedProduct(Stream& stream, const std::function<void*(size_t)>& workspace,
   const int64_t reals = IsComplex(c.type) ? 2 : 1, m = c.rows, n = c.cols, k = a.cols();
   const int processors = Stream::Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   if (!Pays(reals * m, n, reals * k, processors)) return false;
-  const int64_t depth = Piece(k, Knob("K_DEPTH", FusedFactor::kMostInner) / reals);
+  const int64_t depth = Piece(k, FusedFactor::kMostInner / reals);
   const int64_t lines = std::min(kMostLines, kMostEntries / (reals * depth));
   const int64_t height = Piece(m, lines / reals), width = Piece(n, lines);
   const FusedFactor largest[] = {Describe(a.Block(0, height, 0, depth), true),
@@ -107,8 +103,7 @@ bool FusedProduct(Stream& stream, const std::function<void*(size_t)>& workspace,
                     .beta = static_cast<float>(l == 0 ? beta : 1),
                     .c = reinterpret_cast<float*>(c.Block(i, rows, j, cols).data),
                     .ld = reals * c.ld,
-                    .part = part,
-                    .band = Knob("K_BAND", 12)};
+                    .part = part};
         const bool mirrored = reals == 1 && left.stored == right.stored && a.adjoint != b.adjoint;
         char* counters = planes + bytes;
         stream.Fill(counters, 0, Place(p, mirrored, planes, counters) - counters);

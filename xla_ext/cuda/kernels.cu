@@ -45,6 +45,14 @@ extern "C" __global__ void CopyWindows(const int* __restrict__ from, Index from_
   for (Index row = top + threadIdx.x % warpSize; row < end; row += warpSize) to[row] = from[row];
 }
 
+// Row i of `rows` goes to row places[i], if the matrix has that one. Both are row-major.
+extern "C" __global__ void ScatterRows(const double2* rows, const int* places, double2* matrix,
+                                       Index height, Index width) {
+  const Index place = places[blockIdx.x];
+  for (Index j = threadIdx.x; j < width && place >= 0 && place < height; j += blockDim.x)
+    matrix[place * width + j] = rows[blockIdx.x * width + j];
+}
+
 // a = a^H. A block of threads exchanges a tile of 32 x 32 with its mirror image.
 template <typename T>
 void Flip(T* a, Index n, Index ld) {

@@ -27,6 +27,17 @@ void HalfProduct(Backend& backend, Any block, ffi::BufferR1<ffi::S32> corner, An
                       down->untyped_data()});
 }
 
+void ScatterRows(Backend& backend, Any matrix, Any rows, ffi::BufferR1<ffi::S32> places,
+                 ffi::Result<Any> result) {
+  constexpr int kThreads = 512;
+  const Matrix a = Single(matrix), x = Single(rows);
+  Require(a.type == Type::kZ && x.type == a.type && x.rows == a.rows && !x.empty() &&
+              std::cmp_equal(places.element_count(), x.cols),
+          "a scatter takes complex128 rows of its matrix's width, and a place for each");
+  backend.Launch("ScatterRows", x.cols, kThreads, x.data, places.typed_data(),
+                 Overwrite(backend, matrix, result).data, a.cols, a.rows);
+}
+
 void SmallInverses(Backend& backend, Any matrices, ffi::Result<Any> inverses) {
   const Matrix a = Overwrite(backend, matrices, inverses);
   Require(IsDouble(a.type) && a.rows == a.cols && a.rows <= kLargestInverse,
@@ -37,11 +48,15 @@ void SmallInverses(Backend& backend, Any matrices, ffi::Result<Any> inverses) {
 }
 
 template <Failures failures>
-void AddTarget(nb::dict& targets) {
+void AddTargets(nb::dict& targets) {
   XLA_FFI_DEFINE_HANDLER(
       handler, OnBackend<failures>(HalfProduct),
       BindPeers().Arg<Any>().Arg<ffi::BufferR1<ffi::S32>>().Arg<Any>().Ret<Any>().Ret<Any>());
+  XLA_FFI_DEFINE_HANDLER(
+      scatter, OnBackend<failures>(ScatterRows),
+      BindPeers().Arg<Any>().Arg<Any>().Arg<ffi::BufferR1<ffi::S32>>().Ret<Any>());
   targets[Name<failures>("half_product_v1")] = Stages(handler);
+  targets[Name<failures>("scatter_rows_v1")] = Stages(scatter);
 }
 
 }  // namespace
@@ -55,8 +70,8 @@ nb::dict OwnBatchedTargets() {
 
 nb::dict OwnTargets() {
   nb::dict targets;
-  AddTarget<Failures::kRaised>(targets);
-  AddTarget<Failures::kDeferred>(targets);
+  AddTargets<Failures::kRaised>(targets);
+  AddTargets<Failures::kDeferred>(targets);
   return targets;
 }
 

@@ -1,4 +1,4 @@
-// The targets that only GPUs have, for the kernels of hemv.cuh and inverse.cuh.
+// The targets that only GPUs have.
 #ifndef XLA_EXT_CUDA_OWN_TARGETS_H_
 #define XLA_EXT_CUDA_OWN_TARGETS_H_
 

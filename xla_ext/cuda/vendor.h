@@ -59,6 +59,7 @@ struct Cublas {
   using Geam = cublasStatus_t (*)(Handle, Op, Op, Size, Size, In, In, Size, In, In, Size, void*,
                                   Size);
   using Herk = cublasStatus_t (*)(Handle, Fill, Op, Size, Size, In, In, Size, In, void*, Size);
+  using Scal = cublasStatus_t (*)(Handle, Size, In, void*, Size);
   using Trsv = cublasStatus_t (*)(Handle, Fill, Op, cublasDiagType_t, Size, In, Size, void*, Size);
   using Trsm = cublasStatus_t (*)(Handle, cublasSideMode_t, Fill, Op, cublasDiagType_t, Size, Size,
                                   In, In, Size, void*, Size);
@@ -74,6 +75,8 @@ struct Cublas {
   PerType<Geam> geam = Symbols<Geam>("cublas", "cublas{}geam_64", kUpperCase);
   PerType<Herk> herk =
       Symbols<Herk>("cublas", "cublas{}_v2_64", {"Ssyrk", "Dsyrk", "Cherk", "Zherk"});
+  // Of real numbers, for either type of a precision.
+  PerType<Scal> scal = Symbols<Scal>("cublas", "cublas{}scal_v2_64", {"S", "D", "S", "D"});
   PerType<Trsv> trsv = Symbols<Trsv>("cublas", "cublas{}trsv_v2_64", kUpperCase);
   PerType<Trsm> trsm = Symbols<Trsm>("cublas", "cublas{}trsm_v2_64", kUpperCase);
   PerType<TrsmBatched> trsm_batched =

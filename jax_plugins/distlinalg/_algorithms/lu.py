@@ -30,8 +30,7 @@ def factor(matrix: Matrix, kernels: Kernels) -> tuple[Matrix, jax.Array]:
         pivots.write((k, 0), top + moves.swaps[None])
         # The pivot rows come up to tile row k, and the rows that they displace go down.
         u, displaced = map(Buffer, a.whole_rows(top + moves.risen, top + moves.sunk))
-        place = pivoting.places(a, k, moves.target)
-        a.array = a.array.at[place].set(displaced.array, mode="drop")
+        kernels.scatter(displaced.array, pivoting.places(a, k, moves.target), a)
         # U(k, k+1:) = L(k, k)^-1 A(k, k+1:)
         diagonal = Buffer(a.grid.sum_down(panels.top_tile(a, k, lh).array))
         kernels.trsm(diagonal.whole.H, u[:, cols.after(k)], unit=True)

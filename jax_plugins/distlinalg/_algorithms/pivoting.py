@@ -108,7 +108,9 @@ def _by_tournament(a: Tiled, k: Index, panel: Buffer) -> tuple[jax.Array, Moves]
     moves = Moves.of(swaps)
     kernels.copy(panel[:, everything], work[:, everything])
     place = places(a, k, moves.target, start)
-    work.array = work.array.at[:, place].set(_take(top, moves.sunk), mode="drop")
+    # As a gather, since XLA:GPU makes a loop of a scatter in complex128.
+    source = jnp.full(work.array.shape[1], -1, jnp.int32).at[place].set(moves.sunk, mode="drop")
+    work.array = jnp.where(source < 0, work.array, _take(top, source))
     uh = jnp.where(jnp.eye(block, dtype=bool) & (head == 0), jnp.finfo(a.dtype).tiny, head)
     kernels.trsm(Buffer(uh).whole, work[:, below], lower=True)
     kernels.copy(Buffer(head).whole, work[:, rows.at(k)])

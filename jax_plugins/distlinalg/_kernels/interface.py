@@ -110,6 +110,9 @@ class Kernels(Protocol):
     def copy(self, a: Window, b: Window) -> None:
         """b = a. Where both name tiles, those that both have are copied."""
 
+    def scatter(self, rows: jax.Array, places: jax.Array, target: Buffer) -> None:
+        """target[places] = rows, but for places past its end."""
+
     # These factor the transpose of a window that has all of its buffer's rows, and the columns from
     # some tile on. They return zeros for an empty window.
 

@@ -95,9 +95,20 @@ class NativeKernels:
         )
         return rest
 
-    def call_on_arrays(self, name: str, types: Any, *operands: Any, **attributes: Any) -> Any:
+    def call_on_arrays(
+        self,
+        name: str,
+        types: Any,
+        *operands: Any,
+        aliases: dict[int, int] | None = None,
+        **attributes: Any,
+    ) -> Any:
         """Calls a target that takes no windows."""
-        call = jax.ffi.ffi_call(f"distlinalg_{name}_v1" + "_deferred" * self.deferred, types)
+        call = jax.ffi.ffi_call(
+            f"distlinalg_{name}_v1" + "_deferred" * self.deferred,
+            types,
+            input_output_aliases=aliases,
+        )
         return call(*operands, peers=np.int64(self.peers), **attributes)
 
     def gemm(self, alpha: float, a: Window, b: Window, c: Window, *, beta: float = 1) -> None:
@@ -148,6 +159,14 @@ class NativeKernels:
 
     def copy(self, a: Window, b: Window) -> None:
         self.call("copy", a, b, adjoint=a.adjoint != b.adjoint)
+
+    def scatter(self, rows: jax.Array, places: jax.Array, target: Buffer) -> None:
+        a = target.array
+        if self.on_gpu and a.dtype == "complex128":  # XLA would make it a loop over the rows.
+            type_, operands = jax.ShapeDtypeStruct(a.shape, a.dtype), (a, rows, jnp.int32(places))
+            target.array = self.call_on_arrays("scatter_rows", type_, *operands, aliases={0: 0})
+        else:
+            target.array = a.at[places].set(rows, mode="drop")
 
     def duplicate(self, x: jax.Array) -> jax.Array:
         """On a CPU this is faster than XLA's own copy, which takes its new memory page by page."""

@@ -195,6 +195,9 @@ class PortableKernels:
 
         _update(b, _filled(a), new)
 
+    def scatter(self, rows: jax.Array, places: jax.Array, target: Buffer) -> None:
+        target.array = target.array.at[places].set(rows, mode="drop")
+
     def getrf(self, a: Window) -> jax.Array:
         def factor(panel: jax.Array) -> tuple[jax.Array, jax.Array]:
             lu, pivots, _ = lax.linalg.lu(panel)

@@ -67,7 +67,9 @@ def tiled_cholesky_pays(problem: Problem) -> bool:
 
 def tiled_qr_pays(problem: Problem) -> bool:
     large = problem.machine.platform == "cuda" and min(problem.operands[0]) >= _TILED_QR_ORDER
-    return large and problem.machine.hopper and fits(problem, 5)
+    # In complex128 it only ties with cuSOLVER's. But jaxlib takes a batch to a far slower routine.
+    gains = problem.dtype != "complex128" or any(size != 1 for size in problem.batch)
+    return large and gains and problem.machine.hopper and fits(problem, 5)
 
 
 def widening_pays(problem: Problem) -> bool:
@@ -103,8 +105,9 @@ def split_terms(problem: Problem, *, positive: bool) -> int:
     on_cpu, single = platform == "cpu", np.finfo(problem.dtype).bits == 32
     least = REFINED_ORDERS[platform] * (1 if positive else 1.5)
     least *= 2 / 3 if problem.dtype.kind == "c" and not on_cpu else 1
-    # For a derivative it leaves its own factor, and room for the direct method's.
-    shards = _REFINEMENT_SHARDS + problem.results.count((n, n))
+    # For a derivative it leaves its factor and room for the direct method's, and iterates twice.
+    factors = problem.results.count((n, n))
+    shards, least = _REFINEMENT_SHARDS + factors, least * (4 / 3 if factors else 1)
     if (
         n < least
         or not few_columns((n, columns))
