@@ -48,6 +48,8 @@ def _distributed_engine(machine: Machine, options: Options, ranks: int) -> tuple
 
 
 def place(problem: Problem) -> Placement:
+    if fixed := problem.request.fixed_placement(problem):
+        return fixed
     placement, traits = _preferred(problem, problem.options), problem.traits
     hazard = traits.local_hazard or traits.local_limit
     static = all(isinstance(size, int) for size in problem.batch)

@@ -71,6 +71,10 @@ class Request:
         """What the distributed algorithm gains on a single device, if anything."""
         return None
 
+    def fixed_placement(self, problem: "Problem") -> "Placement | None":
+        """Where it must run, if it takes or gives tiles that outlive the call."""
+        return None
+
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
