@@ -61,6 +61,10 @@ class Computation[R](_plan.Request):
         """Their types, for operands of these types."""
         raise NotImplementedError
 
+    def situate(self, site: "Site") -> "Site":
+        """The site, with any shardings that it knows better than the program does."""
+        return site
+
     def compute(self, site: "Site", *operands: Any) -> R:
         """On global arrays. Elementwise steps, which XLA keeps sharded, may surround `site.run`."""
         return site.run(self, *operands)
@@ -245,7 +249,7 @@ def lower(
     options: Options,
 ) -> Any:
     avals: Sequence[Any] = ctx.avals_in
-    site = site_of(name, platform, ctx, values, options)
+    site = request.situate(site_of(name, platform, ctx, values, options))
     specs = [own_axes(value) or axes_of(aval) for value, aval in zip(values, avals, strict=True)]
 
     def safely(x: jax.Array, spec: tuple[_plan.Axes, ...], arriving: bool = False) -> jax.Array:
