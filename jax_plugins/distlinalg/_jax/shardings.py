@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.extend.mlir.dialects import sdy
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import AbstractMesh
+from jax.sharding import AbstractMesh, PartitionSpec
 
 from . import private
 from .resharding import Axes
@@ -48,6 +48,10 @@ def broadcast_like(x: jax.Array, model: jax.Array) -> jax.Array:
     if x.shape == model.shape or not any(axes_of(aval)):
         return typed_like(jnp.broadcast_to(x, model.shape), aval)
     with jax.sharding.use_abstract_mesh(mesh_of(aval)):
+        if any(axes_of(jax.typeof(x))):  # JAX refuses to move an axis as it broadcasts.
+            sides = zip(x.shape[::-1], model.shape[::-1], axes_of(aval)[::-1], strict=False)
+            kept = [(axes or None) if m == n else None for m, n, axes in sides]
+            x = jax.sharding.reshard(x, PartitionSpec(*kept[::-1]))
         return jnp.broadcast_to(x, model.shape, out_sharding=aval.sharding.spec)
 
 
