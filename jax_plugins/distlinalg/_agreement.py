@@ -7,9 +7,12 @@ on all the devices are compared, since lowering is not told which processes shar
 import collections
 import functools
 import hashlib
+import json
+import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Self, cast
 
 import jax
 
@@ -171,3 +174,83 @@ def _complaint(call: str, rank: int, theirs: str, mine: str) -> RuntimeError:
         f"  process {jax.process_index()}: {mine}\n  process {rank}: {theirs}\n"
         "Give every process the same options, XLA_CLIENT_MEM_FRACTION and versions."
     )
+
+
+class Meeting:
+    """Takes some processes through steps on the host together. If one fails, all raise.
+
+    Each step is a call of `attempt`. The first shows that all have come, so only it has a deadline.
+    """
+
+    PATIENCE = 300  # seconds
+    _held: collections.Counter[tuple[int, ...]] = collections.Counter()  # noqa: RUF012
+
+    def __init__(self, name: str, processes: Iterable[int]):
+        self.name, self.processes, self._step = name, tuple(sorted({*processes})), 0
+        self._held[self.processes] += 1
+        self._folder = f"distlinalg/{_digest(str(self.processes))}/{self._held[self.processes]}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        """Those who have gone on to the next step hear that this process will not."""
+        if error is not None and len(self.processes) > 1:
+            self._tell(f"{_FAILED}{error!r}")
+
+    def _tell(self, text: str) -> str:
+        folder, self._step = f"{self._folder}/{self._step}", self._step + 1
+        _say(folder, jax.process_index(), "outcome", text)
+        return folder
+
+    def _exchange(self, text: str) -> dict[int, str]:
+        deadline = time.monotonic() + (math.inf if self._step else self.PATIENCE)
+        folder, pause = self._tell(text), 0.001
+        while True:
+            said = _heard(folder)
+            if not (absent := [rank for rank in self.processes if not said[rank]]):
+                return {rank: said[rank]["outcome"] for rank in self.processes}
+            if time.monotonic() > deadline:
+                raise TimeoutError(
+                    f"jax-distlinalg: after {self.PATIENCE} s, processes {absent} have not come to "
+                    f"{self.name}. Call it in every process that has a device of the mesh."
+                )
+            time.sleep(pause := min(2 * pause, 0.05))
+
+    def attempt[T](self, step: Callable[[], T]) -> list[T]:
+        """What the step gives in each process, which must pass through JSON."""
+        if len(self.processes) == 1:
+            return [step()]
+        try:
+            text = json.dumps(step())
+        except Exception as error:
+            self._exchange(f"{_FAILED}{error!r}")
+            raise
+        said = self._exchange(text)
+        for rank, text in said.items():
+            if text.startswith(_FAILED):
+                raise RuntimeError(f"jax-distlinalg: in {self.name}, process {rank} {text}")
+        return list(map(json.loads, said.values()))
+
+    def alone[T](self, step: Callable[[], T]) -> T:
+        """What the step gives in this process, which the others are not told."""
+        found: list[T] = []
+        self.attempt(lambda: found.append(step()))
+        return found[0]
+
+    def agree[T](self, step: Callable[[], T]) -> T:
+        """What the step gives, which must be the same in every process."""
+        first, *rest = found = self.attempt(lambda: [self.name, step()])
+        if different := [x for x in rest if x != first]:
+            raise Disagreement(
+                f"jax-distlinalg: the processes differ in {self.name}.\n"
+                f"  process {self.processes[0]}: {first}\n"
+                f"  process {self.processes[found.index(different[0])]}: {different[0]}\n"
+                "Give every process the same arguments and options."
+            )
+        return cast(T, first[1])
+
+    def lead[T](self, step: Callable[[], T]) -> T:
+        """What the step gives in the first process, which alone takes it."""
+        leads = jax.process_index() == self.processes[0]
+        return cast(T, self.attempt(lambda: step() if leads else None)[0])
