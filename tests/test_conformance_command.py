@@ -22,6 +22,7 @@ from jax_plugins.distlinalg._routines import masks
 
 def test_every_public_function_has_a_routine():
     set_up = {"explain", "make_mesh", "options", "shard"}
+    set_up |= {"Factorization", "factorize", "load", "save"}  # They have cases of their own.
     assert {name.split()[0] for name in ROUTINES} == set(dl.__all__) - set_up
     assert {name.split()[0] for name in SUBJECTS} == set(dl.__all__) - set_up
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [  # noqa: F405
+    "Factorization",
     "cho_factor",
     "cho_solve",
     "cholesky",
@@ -19,10 +20,12 @@ __all__ = [  # noqa: F405
     "eigh",
     "eigvalsh",
     "explain",
+    "factorize",
     "funmh",
     "gaussian_logpdf",
     "inv",
     "inverse_root",
+    "load",
     "lstsq",
     "lu_factor",
     "lu_solve",
@@ -32,6 +35,7 @@ __all__ = [  # noqa: F405
     "pinv",
     "polar",
     "qr",
+    "save",
     "shard",
     "slogdet",
     "solve",

@@ -5,10 +5,12 @@
 from .._options import options
 from .cholesky import cho_factor, cho_solve, cholesky, solve_triangular
 from .explain import explain
+from .factorization import Factorization, factorize
 from .functions import funmh, inverse_root
 from .gaussian import gaussian_logpdf
 from .least_squares import lstsq, pinv, qr
 from .placement import make_mesh, shard
 from .products import matmul
+from .saving import load, save
 from .spectra import eigh, eigvalsh, polar, svd, svdvals
 from .systems import det, inv, lu_factor, lu_solve, slogdet, solve

@@ -20,6 +20,7 @@ __all__ = [
     "lowering_tables",
     "staging_everything",
     "uses_shardy",
+    "vmapped_axes",
     "wrap_program_lowering",
 ]
 
@@ -80,6 +81,13 @@ def uses_shardy() -> bool:
     import jax
 
     return jax.__version_info__ >= (0, 12, 2) or jax.config.jax_use_shardy_partitioner
+
+
+def vmapped_axes() -> frozenset[Any]:
+    """The mesh axes that shard the batches of enclosing vmaps, which no type inside them shows."""
+    from jax._src import core
+
+    return core.get_axis_env().explicit_mesh_axis_names | core.get_axis_env().spmd_axis_names
 
 
 def allow_export(targets: Iterable[str]) -> None:

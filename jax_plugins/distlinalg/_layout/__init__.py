@@ -3,6 +3,7 @@
 from .distribution import LARGEST_INDEX, Axis, Index, Layout, LocalAxis, TileRange, ceil_div
 from .grid import Grid, group_attributes, near_square
 from .in_place import InPlaceRedistribution, Tiling
+from .index_maps import packed_index
 from .matrix import Matrix, redistribute
 
 __all__ = [
@@ -19,5 +20,6 @@ __all__ = [
     "ceil_div",
     "group_attributes",
     "near_square",
+    "packed_index",
     "redistribute",
 ]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .distribution import Axis, ceil_div
+from .distribution import Axis, Layout, ceil_div
 
 _CACHE_LINE = 16  # entries
 _LONGEST_LITERAL = 512
@@ -79,6 +79,16 @@ def index_map(source: Axis, target: Axis, rounds: int = 1, shift: int = 0) -> In
     take = np.full((rounds, target.parts, entries), -1, np.int32)
     take[turn, receiver, entry] = from_member * slots + slot
     return IndexMap(unit, run, sources, targets, send, take)
+
+
+def packed_index(layout: Layout, shards: Layout, size: int) -> tuple[jax.Array, jax.Array]:
+    """The index of a square matrix in an array whose `shards` begin with the ranks' parts."""
+    (height, width), i = shards.local_shape, jnp.arange(size)
+    owners = layout.rows.owner(i)[:, None], layout.cols.owner(i)
+    shard = jnp.asarray(np.argsort(shards.table, axis=None)[layout.table])[owners]
+    entry = layout.rows.local(i)[:, None] * layout.local_shape[1] + layout.cols.local(i)
+    (p, q), (row, col) = divmod(shard, shards.cols.parts), divmod(entry, width)
+    return p * height + row, q * width + col
 
 
 def as_constant(table: np.ndarray) -> jax.Array:
