@@ -74,6 +74,14 @@ def test_padding_is_bounded_at_every_order(assume_a):
             assert f._kept.tiles.size <= 1.25 * n * n
 
 
+def test_a_long_stack_of_tiles_stays_where_it_is():
+    mesh, n = cpu_mesh((2,)), 263
+    first = Program(lambda a: dl.factorize(a, assume_a="pos"), abstract((5, n, n), mesh))
+    arguments = lambda f, b: f.solve(b), first.compiled.out_info, abstract((n,), mesh)
+    assert set(Program(*arguments).collectives) == {"all-reduce"}
+    assert "the factors are kept in tiles" in dl.explain(*arguments)
+
+
 def test_a_wide_solve_moves_only_b_and_panels():
     mesh, n, k = cpu_mesh((2, 2)), 4099, 260
     factors = jax.eval_shape(lambda a: dl.factorize(a, assume_a="pos"), abstract((n, n), mesh))

@@ -18,13 +18,14 @@ from .._routines.qr import QR
 from .._routines.rearrange import adjoint, flipped
 from .._routines.routine import add, under
 from .arguments import align, compiled, promote, require_choice, require_matrix, require_square
+from .placement import OutSharding, placed
 from .spectra import any_svd
 
 _FIRST, _SECOND, _BOTH = (True, False), (False, True), (True, True)  # which factors are adjoints
 
 
 @compiled("a")
-def qr(a: ArrayLike, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: str = "reduced", *, out_sharding: OutSharding = None) -> Any:
     """The QR factorization, as `jnp.linalg.qr`.
 
     Args:
@@ -38,14 +39,23 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     (a,) = promote("qr", a)
     require_matrix("qr", a)
     if mode == "raw":
-        return private.QRResult(*QR("raw", raw_axes=flipped(a))(a)[2:])
+        _, _, raw, tau = QR("raw", raw_axes=flipped(a))(a)
+        return private.QRResult(placed(raw, out_sharding), tau)
     q, r, _, _ = QR("reduced" if mode == "full" else mode)(a)
-    return r if mode == "r" else private.QRResult(q, r)
+    return placed(r if mode == "r" else private.QRResult(q, r), out_sharding)
 
 
 def _inverted(s: jax.Array, keep: jax.Array) -> jax.Array:
     """NaN stays, so that a failure shows in all that follows."""
     return keep / jnp.where(keep | jnp.isnan(s), jax.lax.stop_gradient(s), 1)
+
+
+def _unless_rank(rank: int, inverse: jax.Array, x: jax.Array) -> jax.Array:
+    """x, which has a factor 1 - P A or 1 - A P of this order. At full rank it is all rounding."""
+    if rank > inverse.shape[-1]:
+        return x
+    full = (inverse != 0).all(-1)[..., None, None]
+    return jnp.where(broadcast_like(full, x), 0, x)
 
 
 # In these two, `svd` is (u, 1 / s, vh). It has no derivative: theirs are taken through a, by the
@@ -76,7 +86,11 @@ def _(options: _options.Options, primals: Any, tangents: Any) -> Any:
         turned = adjoint(pda)
         right = square(gram, square(da, a, adjoints=_FIRST))
         left = turned - square(square(p, a), turned)
-        dp = matmul(left - pda - right, p, like=p) + matmul(gram, da, like=p, adjoints=_SECOND)
+        beyond = matmul(gram, da, like=p, adjoints=_SECOND)
+        (m, n), inverse = a.shape[-2:], svd[1]
+        left = _unless_rank(n, inverse, left)
+        right, beyond = (_unless_rank(m, inverse, x) for x in (right, beyond))
+        dp = matmul(left - pda - right, p, like=p) + beyond
         return result, broadcast_like(unit * (adjoint(dp) if wide else dp), result)
 
 
@@ -102,6 +116,9 @@ def _(options: _options.Options, primals: Any, tangents: Any) -> Any:
             da, r = alike(da, a), add(b, -times(a, x))
             z = times(da, times(p, x, adjoints=_FIRST), adjoints=_FIRST)
             back = times(p, times(da, r, adjoints=_FIRST), adjoints=_FIRST)
+            back, z = (
+                _unless_rank(k, svd[1], y) for k, y in zip(a.shape[-2:], (back, z), strict=True)
+            )
             change = add(change, back - times(da, x) - times(a, z))
         return x, add(z, times(p, change))
 
@@ -113,6 +130,7 @@ def pinv(
     hermitian: bool = False,
     *,
     rcond: ArrayLike | None = None,
+    out_sharding: OutSharding = None,
 ) -> jax.Array:
     """The pseudoinverse, as `jnp.linalg.pinv`.
 
@@ -140,11 +158,17 @@ def pinv(
             f"pinv needs an rtol of shape () or {a.shape[:-2]}, but got {cutoff.shape}."
         )
     keep = abs(s) > cutoff[..., None] * abs(s).max(-1, keepdims=True, initial=0)
-    return alike(_pseudoinverse(_options.current(), a, (u, _inverted(s, keep), vh)), a)
+    p = _pseudoinverse(_options.current(), a, (u, _inverted(s, keep), vh))
+    return placed(alike(p, a), out_sharding)
 
 
 def lstsq(
-    a: ArrayLike, b: ArrayLike, rcond: float | None = None, *, numpy_resid: bool = False
+    a: ArrayLike,
+    b: ArrayLike,
+    rcond: float | None = None,
+    *,
+    numpy_resid: bool = False,
+    out_sharding: OutSharding = None,
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """The least-squares solution of least norm, as `jnp.linalg.lstsq`, with batches too.
 
@@ -158,7 +182,7 @@ def lstsq(
     Returns:
       `(x, residuals, rank, singular_values)`, with a squared residual norm for each column of b.
     """
-    x, residuals, rank, s = _lstsq(a, b, rcond)
+    x, residuals, rank, s = _lstsq(a, b, rcond, out_sharding)
     if numpy_resid:
         if isinstance(rank, jax.core.Tracer) or rank.ndim:
             raise ValueError(
@@ -171,7 +195,9 @@ def lstsq(
 
 
 @compiled("a", "b", "rcond")
-def _lstsq(a: ArrayLike, b: ArrayLike, rcond: Any) -> tuple[jax.Array, ...]:
+def _lstsq(
+    a: ArrayLike, b: ArrayLike, rcond: Any, out_sharding: OutSharding
+) -> tuple[jax.Array, ...]:
     a, b = promote("lstsq", a, b)
     require_matrix("lstsq", a)
     m, n = a.shape[-2:]
@@ -186,4 +212,9 @@ def _lstsq(a: ArrayLike, b: ArrayLike, rcond: Any) -> tuple[jax.Array, ...]:
     x = _solution(_options.current(), matrix, columns, factors)
     r = add(columns, -matmul(matrix, x, like=columns))
     rank, s = keep.sum(-1).reshape(a.shape[:-2]), s.reshape(*a.shape[:-2], min(m, n))
-    return x.squeeze(-1) if b.ndim == 1 else x, (r * r.conj()).real.sum(-2), rank, s
+    return (
+        placed(x.squeeze(-1) if b.ndim == 1 else x, out_sharding),
+        (r * r.conj()).real.sum(-2),
+        rank,
+        s,
+    )

@@ -1,7 +1,6 @@
 """Meshes, and putting arrays on them."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +8,15 @@ import jax
 import numpy as np
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
+from .._jax import private
+from .._jax.resharding import Axes, constrained, spec_axes
+from .._jax.shardings import mesh_of
 from .._layout import near_square
-from .._plan import Machine, Shape, spread_batch
-from .._plan.report import format_bytes
+from .._plan.specs import default_spec, warn_if_replicated
+from .._routines.rearrange import Reshard
 
-# Replicating an array smaller than this is not worth a warning.
-_LARGE_BYTES = 1 << 24
+type _Sharding = NamedSharding | PartitionSpec | None
+type OutSharding = _Sharding | tuple[_Sharding, ...]
 
 
 def make_mesh(
@@ -38,20 +40,60 @@ def make_mesh(
     return Mesh(np.array(devices).reshape(shape), ("x", "y"), axis_types=(AxisType.Auto,) * 2)
 
 
-def default_spec(shape: Shape, mesh: Mesh | AbstractMesh) -> PartitionSpec:
-    """The sharding that engines take as it is: batch first, then rows, then columns."""
-    machine = Machine("", mesh.shape)
-    batch, matrix = shape[:-2], shape[-2:]
-    axes = list(spread_batch(batch, ((),) * len(batch), mesh.axis_names, machine))
-    rest = [name for name in mesh.axis_names if name not in sum(axes, ())]
-    axes += [()] * len(matrix)
-    own = range(len(batch), len(shape))
-    for position, name in enumerate(rest):
-        for d in own if position == 0 else reversed(own):
-            if shape[d] % machine.size((*axes[d], name)) == 0:
-                axes[d] += (name,)
-                break
-    return PartitionSpec(*(names or None for names in axes))
+def _named(sharding: Any, *arrays: jax.Array) -> NamedSharding:
+    ndim = max(x.ndim for x in arrays)
+    if isinstance(sharding, PartitionSpec):
+        mesh = mesh_of(*map(jax.typeof, arrays))
+        if mesh.empty:
+            raise ValueError(
+                f"out_sharding={sharding} needs a mesh. Shard an argument, use jax.set_mesh, or "
+                "pass a NamedSharding."
+            )
+        sharding = NamedSharding(mesh, sharding)
+    if not isinstance(sharding, NamedSharding):
+        raise TypeError(f"out_sharding takes a PartitionSpec or a NamedSharding, not {sharding!r}.")
+    if len(sharding.spec) > ndim:
+        raise ValueError(f"out_sharding={sharding.spec} is too long for {ndim} dimensions.")
+    explicit = {*sharding.mesh.explicit_axes}
+    if any({*axes} & explicit and {*axes} - explicit for axes in spec_axes(sharding.spec, ndim)):
+        raise ValueError(
+            f"out_sharding={sharding.spec} has Explicit and Auto axes on one dimension, which no "
+            "type can say. Give them a dimension each."
+        )
+    return sharding
+
+
+def named_axes(sharding: Any, *arrays: jax.Array) -> tuple[Axes, ...]:
+    """Those that it gives each dimension of a result of these arrays."""
+    return spec_axes(_named(sharding, *arrays).spec, max(x.ndim for x in arrays))
+
+
+def _resharded(x: jax.Array, sharding: NamedSharding) -> jax.Array:
+    mesh, axes = mesh_of(jax.typeof(x)), spec_axes(sharding.spec, x.ndim)
+    if x.ndim > 1 and mesh == sharding.mesh.abstract_mesh and any(axes) and not any(axes[:-2]):
+        # Along the axes that the sharding leaves out, XLA then only has to gather.
+        rows, cols = axes[-2:]
+        spare = tuple(
+            name for name in mesh.axis_names if name not in rows + cols + mesh.manual_axes
+        )
+        x = Reshard((rows, cols + spare))(x)
+    return constrained(x, sharding)
+
+
+def placed[T](matrices: T, out_sharding: OutSharding, *, arrived: bool = False) -> T:
+    """One matrix or a tuple of them, with the sharding that is given for all or for each.
+
+    If they have `arrived`, their routine has had those axes for its results.
+    """
+    arrays, tree = jax.tree.flatten(matrices)
+    each = out_sharding if isinstance(out_sharding, tuple) else (out_sharding,) * len(arrays)
+    if len(each) != len(arrays):
+        raise ValueError(
+            f"out_sharding needs one sharding, or one for each of the {len(arrays)} matrices that "
+            f"are returned, but got {out_sharding}."
+        )
+    pairs, move = zip(arrays, each, strict=True), constrained if arrived else _resharded
+    return jax.tree.unflatten(tree, [x if s is None else move(x, _named(s, x)) for x, s in pairs])
 
 
 def shard(array: Any, mesh: Mesh, spec: PartitionSpec | None = None) -> jax.Array:
@@ -64,24 +106,19 @@ def shard(array: Any, mesh: Mesh, spec: PartitionSpec | None = None) -> jax.Arra
         the rows and columns. JAX cannot shard a dimension unevenly, so the array is replicated
         along an axis that divides none; for a large array, that gives a warning.
     """
-    if not isinstance(mesh, Mesh):
+    traced = isinstance(array, jax.core.Tracer)
+    if not isinstance(mesh, Mesh | AbstractMesh if traced else Mesh):
         raise TypeError(f"shard needs a jax.sharding.Mesh, such as make_mesh(), but got {mesh!r}.")
     if not isinstance(spec, PartitionSpec | None):
         raise TypeError(f"shard needs a jax.sharding.PartitionSpec as spec, but got {spec!r}.")
     array = array if hasattr(array, "shape") else np.asarray(array)
-    sharding = NamedSharding(mesh, default_spec(array.shape, mesh) if spec is None else spec)
-    held = math.prod(sharding.shard_shape(array.shape)) * array.dtype.itemsize
-    if (
-        spec is None
-        and held >= _LARGE_BYTES
-        and held * mesh.size > array.size * array.dtype.itemsize
-    ):
-        warnings.warn(
-            f"The mesh {dict(mesh.shape)} does not divide the shape {array.shape}, so each device "
-            f"holds {format_bytes(held)}. Pad the array, or build it inside jit, where shards may "
-            "be uneven.",
-            stacklevel=2,
-        )
+    uneven = traced and not mesh.explicit_axes and private.is_staging()
+    if spec is None and not uneven:
+        warn_if_replicated(array, mesh)
+    spec = default_spec(array.shape, mesh, uneven=uneven) if spec is None else spec
+    sharding = NamedSharding(mesh, spec)
+    if traced and (isinstance(mesh, AbstractMesh) or private.is_staging()):
+        return constrained(array, sharding)
     if isinstance(array, jax.Array):
         return jax.device_put(array, sharding)
     # A copy, because JAX may otherwise go on using the caller's memory.

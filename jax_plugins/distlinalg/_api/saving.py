@@ -13,9 +13,9 @@ from .._agreement import Meeting
 from .._jax.shardings import axes_of
 from .._plan import Axes, Machine, spread_batch
 from .._plan.kept import KeptLayout
+from .._plan.specs import default_spec
 from .._routines.factorize import layout_for
 from .factorization import Factorization, require_usable
-from .placement import default_spec
 
 
 def save(path: str | os.PathLike[str], factorization: Factorization) -> None:

@@ -8,11 +8,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from .._jax import private
-from .._jax.shardings import alike, per_row
+from .._jax.shardings import alike, matrix_axes, per_row
 from .._routines.eigh import Eigenpairs, Eigh
-from .._routines.matmul import matmul
-from .._routines.polar import Polar
-from .._routines.rearrange import adjoint, hermitian, permute, submatrix
+from .._routines.polar import polar_factors
+from .._routines.rearrange import adjoint, permute, submatrix
 from .._routines.svd import SVD
 from .arguments import (
     align,
@@ -23,6 +22,7 @@ from .arguments import (
     require_range,
     require_square,
 )
+from .placement import OutSharding, placed
 
 
 def _eigh(
@@ -35,7 +35,8 @@ def _eigh(
         raise ValueError(f"{function} needs b of a's order, but got {rest[0].shape} for {a.shape}.")
     read = "both" if symmetrize else "upper" if uplo == "U" else "lower"
     subset = require_range(function, subset, a.shape[-1])
-    return Eigh(read, subset, vectors)(*align(function, a, *rest))
+    upward = uplo == "U" and not rest
+    return Eigh(read, subset, vectors, upward=upward)(*align(function, a, *rest))
 
 
 @compiled("a", "b")
@@ -47,6 +48,7 @@ def eigh(
     b: ArrayLike | None = None,
     subset_by_index: tuple[int, int] | None = None,
     with_info: bool = False,
+    out_sharding: OutSharding = None,
 ) -> Any:
     """Eigenvalues, ascending, and eigenvectors of a Hermitian matrix, as `jnp.linalg.eigh`.
 
@@ -64,7 +66,7 @@ def eigh(
         failed; or n + i if b's leading minor of order i is not positive definite.
     """
     w, v, info, _ = _eigh("eigh", a, b, UPLO, symmetrize_input, subset_by_index, vectors=True)
-    result = private.EighResult(w, v)
+    result = private.EighResult(w, placed(v, out_sharding))
     return (result, info) if with_info else result
 
 
@@ -110,6 +112,7 @@ def svd(
     subset_by_index: tuple[int, int] | None = None,
     *,
     largest: int | None = None,
+    out_sharding: OutSharding = None,
 ) -> Any:
     """The singular value decomposition `(U, S, Vh)`, as `jnp.linalg.svd`.
 
@@ -143,12 +146,15 @@ def svd(
         return SVD("values")(a if m >= n else adjoint(a)).s[..., lo:hi]
     if full_matrices and subset:
         raise ValueError("svd needs full_matrices=False with subset_by_index.")
-    if not hermitian:
-        return private.SVDResult(*any_svd(a, full=full_matrices, subset=subset))
-    u, s, vh = _hermitian_svd(a)
-    if subset:
-        u, vh = submatrix(u, (m, hi - lo), (0, lo)), submatrix(vh, (hi - lo, n), (lo, 0))
-    return private.SVDResult(u, s[..., lo:hi], vh)
+    u, s, vh = _hermitian_svd(a) if hermitian else any_svd(a, full=full_matrices, subset=subset)
+    if hermitian and subset:
+        u, s, vh = (
+            submatrix(u, (m, hi - lo), (0, lo)),
+            s[..., lo:hi],
+            submatrix(vh, (hi - lo, n), (lo, 0)),
+        )
+    u, vh = placed((u, vh), out_sharding)
+    return private.SVDResult(u, s, vh)
 
 
 def svdvals(x: ArrayLike, /, *, largest: int | None = None) -> jax.Array:
@@ -164,6 +170,7 @@ def polar(
     method: str = "qdwh",
     eps: float | None = None,
     max_iterations: int | None = None,
+    out_sharding: OutSharding = None,
 ) -> tuple[jax.Array, jax.Array]:
     """`(u, p)` with a = u p, or a = p u for `side="left"`, as `jax.scipy.linalg.polar`.
 
@@ -176,9 +183,7 @@ def polar(
     (a,) = promote("polar", a)
     require_matrix("polar", a)
     tall = a.shape[-2] >= a.shape[-1]
-    u = Polar()(a) if tall else alike(adjoint(Polar()(adjoint(a)), like=a), a)
-    if side == "right":
-        p = matmul(u, a, like=a, adjoints=(True, False))
-    else:
-        p = matmul(a, u, like=a, adjoints=(False, True))
-    return u, alike(hermitian(p), a)
+    left = (side == "left") == tall  # The adjoint has its Hermitian factor on the other side.
+    found = polar_factors(a if tall else adjoint(a), matrix_axes(a), left=left)
+    u = found.u if tall else alike(adjoint(found.u, like=a), a)
+    return placed((u, alike(found.left if left else found.right, a)), out_sharding)

@@ -12,11 +12,12 @@ FASTEST = "its method is the fastest, even on one device"
 NO_COPY = "it makes no copy of the matrix"
 LARGE_ORDER = 4096  # from which a copy, or a slower inverse, matters
 # From this order, Cholesky in tiles beats cuSOLVER's; and from the second on tensor cores.
-_TILED_ORDER, _FUSED_TILED_ORDER = 24576, 6144
+_TILED_ORDER, _FUSED_TILED_ORDER = 16384, 6144
 # From this order on, a low-precision factor and refinement beat Cholesky; from 1.5 times it, LU.
 # A GPU's complex matrices begin at two thirds of that.
 REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
-_TILED_QR_ORDER = 2048
+_TILED_QR_ORDER = 512  # the same for QR
+_WIDENED_ORDER = 2048  # Below it, double precision costs a single-precision iteration no time.
 _FUSED_ORDER = 2048  # from which a product of split factors beats a native one
 _COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
 _REFINEMENT_SHARDS = 2.5  # the matrix, one buffer for either method's factors, and panels
@@ -43,22 +44,20 @@ def _allowed(problem: Problem, *, needs_more_memory: bool) -> bool:
     return precision == "fast" or (precision == "auto" and not needs_more_memory)
 
 
-def _fused(problem: Problem) -> bool:
+def fused(problem: Problem) -> bool:
     """Whether its large products run on tensor cores."""
     single = np.finfo(problem.dtype).bits == 32
     return single and problem.machine.hopper and problem.options.precision != "native"
 
 
 def fused_product_pays(problem: Problem) -> bool:
-    """For one product on one GPU. Its workspace is up to one and a half times its factors."""
-    one = all(n == 1 for n in (*problem.batch, *problem.machine.axes.values()))
-    large = min(map(min, problem.matrices)) >= _FUSED_ORDER
-    return _fused(problem) and one and large
+    """For whole matrices. Its workspace is up to one and a half times its factors."""
+    return fused(problem) and min(map(min, problem.matrices)) >= _FUSED_ORDER
 
 
 def tiles_pay(problem: Problem) -> bool:
     """For a Cholesky factorization on one device."""
-    least = _FUSED_TILED_ORDER if _fused(problem) else _TILED_ORDER
+    least = _FUSED_TILED_ORDER if fused(problem) else _TILED_ORDER
     return problem.machine.platform == "cuda" and problem.operands[0][0] >= least
 
 
@@ -71,9 +70,13 @@ def tiled_qr_pays(problem: Problem) -> bool:
     return large and problem.machine.hopper and fits(problem, 5)
 
 
+def widening_pays(problem: Problem) -> bool:
+    return fused(problem) and min(problem.largest) < _WIDENED_ORDER
+
+
 def copy_matters(problem: Problem) -> bool:
     """On a GPU, to work in place takes time that only a larger matrix can spare."""
-    return min(problem.largest) >= LARGE_ORDER * (3 if problem.machine.platform == "cuda" else 1)
+    return min(problem.largest) >= LARGE_ORDER * (4 if problem.machine.platform == "cuda" else 1)
 
 
 def few_columns(b: Shape) -> bool:

@@ -29,6 +29,20 @@ def spread_batch(
     return next(p for p in placements if p is not None)
 
 
+def stack_length(problem: Problem) -> int | None:
+    """For a long stack of sharded matrices, the length of a flat one that the devices divide."""
+    devices = math.prod(problem.machine.axes.values())
+    static = all(isinstance(size, int) for size in problem.batch)
+    sharded = any(problem.matrix_axes) and not any(problem.batch_axes)
+    if not (static and sharded and problem.options.engine == "auto" and problem.traits.exchanges):
+        return None
+    count = math.prod(problem.batch)
+    length = count + -count % devices
+    return (
+        length if problem.batch != (length,) and (count == length or count > 2 * devices) else None
+    )
+
+
 def _distributed_engine(machine: Machine, options: Options, ranks: int) -> tuple[str, str]:
     if options.engine == "xla":
         return "xla", "the engine option names it"
@@ -56,6 +70,10 @@ def place(problem: Problem) -> Placement:
     if placement.engine == "local" and problem.options.engine == "auto" and hazard and static:
         tiled = _preferred(problem, dataclasses.replace(problem.options, engine="xla"))
         placement = dataclasses.replace(tiled, reason=hazard)
+    taken = {*sum(placement.batch_axes, ())} - {*sum(problem.batch_axes, ())}
+    placement = dataclasses.replace(
+        placement, exchanged=bool(taken & {*sum(problem.matrix_axes, ())})
+    )
     if placement.engine == "local" and traits.local_limit:
         raise ValueError(f'On the local engine, {traits.local_limit}. Use engine="auto" or "xla".')
     for shape in filter(all, problem.matrices) if traits.calls_lapack else ():
@@ -97,6 +115,10 @@ def _preferred(problem: Problem, options: Options) -> Placement:
         return Placement(problem, "local", "XLA shards a batch of outer products", batch_axes)
 
     offered = tuple(name for name in unused() if name in problem.open_axes)
+    if automatic and split and problem.traits.exchanges:
+        # A stack with a whole matrix for each device is exchanged for those, and back.
+        whole = spread_batch(problem.batch, batch_axes, unused(), machine)
+        offered = unused() if {*unused()} <= {*sum(whole, ())} else offered
     batch_axes = spread_batch(problem.batch, batch_axes, offered, machine)
     axes = unused()
     # A matrix that is cut from a batch, or moved to other devices, is a copy for the call alone.

@@ -81,7 +81,7 @@ class Factorize(OnTiles[Kept]):
         return Kept(tiles, info, order, Typed((), a.dtype), real, real)
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(enters_in_place=True)
+        return Traits(enters_in_place=True, exchanges=False)
 
     def fixed_placement(self, problem: Problem) -> Placement:
         return self.layout.place(problem, factors=self.positive)

@@ -26,6 +26,9 @@ class OnTiles[R](Routine[R]):
     # Not in the call's name, under which processes with different options must find each other.
     layout: KeptLayout = dataclasses.field(repr=False)
 
+    def traits(self, problem: Problem) -> Traits:
+        return Traits(exchanges=False)
+
     def fixed_placement(self, problem: Problem) -> Placement:
         return self.layout.place(problem, factors=False)
 
@@ -79,7 +82,7 @@ class OnTiles[R](Routine[R]):
 
 class _Packing(OnTiles[Value]):
     def traits(self, problem: Problem) -> Traits:
-        return Traits(vote="none")
+        return Traits(exchanges=False, vote="none")
 
     def local(self, plan: Planner, a: Shape) -> Algorithm:
         return lambda a: a

@@ -119,7 +119,7 @@ class Invert(OnTiles[Value]):
         return self.matrix_type(*operands)
 
     def traits(self, problem: Problem) -> Traits:
-        return Traits(enters_in_place=True)
+        return Traits(enters_in_place=True, exchanges=False)
 
     def compute(self, site: Site, tiles: jax.Array, *rest: jax.Array) -> jax.Array:
         tiles, info, *order = whole_batch([tiles, *rest])
