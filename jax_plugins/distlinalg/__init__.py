@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 
 __all__ = [  # noqa: F405
     "Explanation",
+    "Factorization",
     "cho_factor",
     "cho_solve",
     "cholesky",
@@ -20,10 +21,12 @@ __all__ = [  # noqa: F405
     "eigh",
     "eigvalsh",
     "explain",
+    "factorize",
     "funmh",
     "gaussian_logpdf",
     "inv",
     "inverse_root",
+    "load",
     "lstsq",
     "lu_factor",
     "lu_solve",
@@ -33,6 +36,7 @@ __all__ = [  # noqa: F405
     "pinv",
     "polar",
     "qr",
+    "save",
     "shard",
     "slogdet",
     "solve",
