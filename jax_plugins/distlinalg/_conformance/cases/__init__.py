@@ -5,6 +5,6 @@ import importlib
 for _name in (
     *("plugin", "functions", "concurrency", "properties", "cholesky", "lu", "least_squares"),
     *("spectra", "grids", "derivatives", "transformations", "stock", "differential", "refinement"),
-    *("structure", "factorize", "large"),
+    *("structure", "factorize", "programs", "large"),
 ):
     importlib.import_module(f".{_name}", __name__)

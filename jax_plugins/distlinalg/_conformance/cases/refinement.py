@@ -1,6 +1,7 @@
 """Solves at the least orders for which a GPU tries refinement. They are built on the devices."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from ..matrices import random
 from ..registry import case
 
 _ORDERS = {"pos": 12288, "gen": 18432}
+_GRADIENT_ORDER = 16384
 _CPU_ORDER = 96  # The least order for refinement would take a CPU too long.
 
 
@@ -52,3 +54,34 @@ def small_part(on: Configuration, assume_a: str, dtype: str) -> None:
             raise Skip("refinement is not tried here")
     refined, direct = errors("auto"), errors("native")
     assert (refined <= 10 * np.maximum(direct, eps)).all(), (refined, direct)
+
+
+@case(row="refinement", composite=True, distributed=True)
+def kernel_gradient(on: Configuration) -> None:
+    """A Matern kernel, whose first rows need more terms than the rest; and the backward solve."""
+    n = _GRADIENT_ORDER if on.on_gpu else _CPU_ORDER
+    n += -n % on.mesh.size
+    points, (b, w) = random((4, n)), random((2, n), seed=1)
+
+    @functools.partial(jax.jit, out_shardings=NamedSharding(on.mesh, PartitionSpec("x", "y")))
+    def build(points: jax.Array) -> jax.Array:
+        r = jnp.sqrt(3 * sum((x[:, None] - x) ** 2 for x in points))
+        return (1 + r) * jnp.exp(-r) + 0.1 * jnp.eye(n)
+
+    def job(a: jax.Array) -> tuple[jax.Array, jax.Array]:
+        x, pull = jax.vjp(lambda b: dl.solve(a, b, assume_a="pos"), b)
+        solutions = jnp.stack([x, *pull(w)])
+        residuals = jnp.stack([(a * y).sum(1) for y in solutions]) - np.stack([b, w])
+        return x, jnp.linalg.norm(residuals, axis=1)
+
+    a = build(points)
+    found: list[Any] = []
+    for precision in ("auto", "native"):
+        with dl.options(block_size="auto", precision=precision):
+            tried = "the first solve's factor" in plans(job, a)
+            found.append((tried, *on.fetch(on.jit(job)(a))))
+    (tried, x, refined), (_, y, direct) = found
+    if on.on_gpu and not tried:
+        raise Skip("refinement is not tried here")
+    assert (refined <= 2 * direct).all(), (refined, direct)
+    assert (x != y).any() == tried, "refinement gave way to the direct method"
