@@ -70,3 +70,22 @@ def command(*arguments, **keywords):
 def with_extras(values, *extras):
     """Parameters for a test, of which CI leaves out `extras`."""
     return [pytest.param(x, marks=[pytest.mark.extra] if x in extras else []) for x in values]
+
+
+_DOCTEST = """
+import doctest, operator, sys
+import jax, jax.numpy as jnp, numpy as np
+from jax_plugins import distlinalg as dl
+
+runner, names = doctest.DocTestRunner(), {"dl": dl, "jax": jax, "jnp": jnp, "np": np}
+for name in sys.argv[1:]:
+    for test in doctest.DocTestFinder().find(operator.attrgetter(name)(dl), name, globs=names):
+        runner.run(test)
+sys.exit(runner.failures > 0 or runner.tries < len(sys.argv[1:]))
+"""
+
+
+def run_examples(names, devices):
+    """Runs the examples in the docstrings of these public names, in one fresh interpreter."""
+    done = python("-c", _DOCTEST, *names, JAX_NUM_CPU_DEVICES=str(devices), JAX_ENABLE_X64="0")
+    assert done.returncode == 0, done.stdout + done.stderr

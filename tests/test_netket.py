@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support import python
+from support import python, run_examples
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +15,10 @@ def _flax():
 def test_example():
     done = python(Path(__file__).parents[1] / "examples/netket_ising.py", "--cpu-devices", 2)
     assert done.returncode == 0 and "exact -7.72740661" in done.stdout, done.stdout + done.stderr
+
+
+def test_docstring_examples():
+    run_examples(["interop.netket"], devices=2)
 
 
 def test_solvers_agree_with_its_own():

@@ -1,5 +1,14 @@
 """Distributed, differentiable dense linear algebra for JAX.
 
+What the functions share:
+
+- Leading dimensions are a batch, and each matrix of it succeeds or fails by itself.
+- The types are float32, float64, complex64 and complex128. bfloat16 and float16 are computed in
+  float32, and returned in their own type. Integers become floats. Other types raise TypeError.
+- `out_sharding` takes a `PartitionSpec` or a `NamedSharding`, or a tuple with one for each matrix
+  that is returned. Anything else raises TypeError, and one that does not fit raises ValueError.
+- Wrong arguments raise while tracing. A numerical failure gives NaN, on every device.
+
 JAX imports this module in every process, so it loads nothing until a name is used.
 """
 

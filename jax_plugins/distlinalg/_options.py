@@ -114,17 +114,35 @@ def exactly(values: Options) -> Iterator[None]:
 def options(**settings: str | int) -> contextlib.AbstractContextManager[None]:
     """Sets options for the calls traced inside a `with` block, on this thread.
 
-    Args:
-      engine: "auto", "cusolvermp", "xla" or "local". A named engine that cannot run raises.
-      block_size: "auto", or the order of the tiles that a matrix is dealt out in.
-      precision: "auto" allows faster arithmetic that keeps the dtype's backward-error bound;
-        "native" does not; "fast" allows it even where it needs more memory than "native".
-      intercept: "on" routes stock JAX's linear algebra here, and "off" does not. "all" also routes
-        the program's own large products and transposes.
-      min_size: the smallest order that is intercepted.
-      log: "on" logs each plan as it is compiled.
+    Blocks nest, and take precedence over XLA_FLAGS. Stock calls read their options as the program
+    is lowered, so for them put the block around the call of a jitted function, not inside it.
 
-    Blocks nest, and take precedence over XLA_FLAGS.
+    Args:
+      **settings: any of the keywords below. The others keep their values.
+
+    Keyword Args:
+      engine (str): "auto", "cusolvermp", "xla" or "local". If a named engine cannot run, the call
+        that needs it raises.
+      block_size (str | int): "auto", or the order of a tile.
+      precision (str): "auto" allows faster arithmetic that keeps the dtype's backward-error bound;
+        "native" does not; "fast" allows it even where it needs more memory than "native".
+      intercept (str): "on", the default, routes stock JAX's linear algebra here, and "off" does
+        not. "all" also routes the program's own large products and transposes.
+      min_size (int): the smallest order that is routed. By default 4096.
+      log (str): "on" logs each plan as it is compiled. By default "off".
+
+    Returns:
+      A context manager, for one `with` block.
+
+    Raises:
+      ValueError: for an unknown keyword or value. The message lists the valid ones.
+
+    Examples:
+      >>> a = dl.shard(np.eye(64), dl.make_mesh())
+      >>> with dl.options(engine="xla", block_size=32):
+      ...     (operation,) = dl.explain(dl.cholesky, a).operations
+      >>> operation.engine, operation.block_size
+      ('xla', 32)
     """
     checked = {key: _checked(key, value, "options()") for key, value in settings.items()}
 

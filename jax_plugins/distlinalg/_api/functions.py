@@ -18,7 +18,7 @@ from .placement import OutSharding, placed
 def funmh(
     a: ArrayLike, f: Callable[[jax.Array], jax.Array], *, out_sharding: OutSharding = None
 ) -> jax.Array:
-    """f(A) = V f(w) V^H, for the Hermitian matrix (a + a^H) / 2.
+    """f(A) = V f(w) V^H, for the Hermitian matrix A = (a + a^H) / 2 = V w V^H.
 
     First and second derivatives are right where eigenvalues repeat.
 
@@ -26,6 +26,27 @@ def funmh(
       a: shape (..., n, n).
       f: a differentiable elementwise function of real numbers, such as `jnp.exp`. Its values may
         be complex, and it may close over values that are being differentiated.
+      out_sharding: a `PartitionSpec` or `NamedSharding` for the result.
+
+    Returns:
+      f(A), sharded like `a`. It is all NaN if `a` is not finite, the eigensolver fails, or `f` is
+      NaN at an eigenvalue.
+
+    Raises:
+      ValueError: if `a` is not square, or `f` does not map a number to a number.
+      TypeError: if `f` is not a function.
+
+    Examples:
+      >>> a = np.array([[5.0, 4.0], [4.0, 5.0]])
+      >>> print(np.round(dl.funmh(a, jnp.sqrt), 3))
+      [[2. 1.]
+       [1. 2.]]
+
+      All eigenvalues of the identity are equal, and the gradient is still right:
+
+      >>> print(jax.grad(lambda a: dl.funmh(a, jnp.log).sum())(jnp.eye(2)).round(3))
+      [[1. 1.]
+       [1. 1.]]
     """
     if not callable(f):
         raise TypeError(f"funmh needs a function of the eigenvalues, but got {f!r}.")
@@ -64,7 +85,26 @@ def inverse_root(
 ) -> jax.Array:
     """(A + ridge I)^(-1/p), for the Hermitian matrix A = (a + a^H) / 2.
 
-    The result is NaN unless A + ridge I is positive definite. Derivatives are as for `funmh`.
+    Derivatives are as for `funmh`, and reach `p` and `ridge` too.
+
+    Args:
+      a: shape (..., n, n).
+      p: a real scalar other than 0, such as 2 for the inverse square root.
+      ridge: a real scalar that is added to the diagonal.
+      out_sharding: a `PartitionSpec` or `NamedSharding` for the result.
+
+    Returns:
+      The root, sharded like `a`. It is all NaN unless A + ridge I is finite and positive definite.
+
+    Raises:
+      ValueError: if `a` is not square, `p` or `ridge` is not a scalar, or `p` is the number 0.
+
+    Examples:
+      >>> singular = np.diag([0.0, 12.0])
+      >>> print(dl.inverse_root(singular, 2).diagonal())
+      [nan nan]
+      >>> print(dl.inverse_root(singular, 2, ridge=4.0).diagonal().round(3))
+      [0.5  0.25]
     """
     if isinstance(p, numbers.Real) and p == 0:
         raise ValueError(

@@ -27,10 +27,23 @@ def gaussian_logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> jax.Array:
     Args:
       x: points, of shape (..., n).
       mean: shape (..., n), or a scalar.
-      cov: Hermitian positive-definite, of shape (..., n, n). Batch dimensions broadcast.
+      cov: Hermitian positive-definite, of shape (..., n, n), with both triangles given. Batch
+        dimensions broadcast.
 
     Returns:
-      A real number for each point: NaN if `cov` is not positive definite.
+      A real number for each point. It is NaN if `cov` is not finite and positive definite, or if
+      that point or its mean is not finite.
+
+    Raises:
+      ValueError: if `cov` is not square, or `x` or `mean` does not match it.
+
+    Examples:
+      The likelihood of a variance is greatest at the mean square, which is 5 here:
+
+      >>> points = np.array([[1.0, 3.0], [-3.0, 1.0]])
+      >>> slope = jax.jit(jax.grad(lambda v: dl.gaussian_logpdf(points, 0, v * jnp.eye(2)).sum()))
+      >>> print(f"{slope(4.0):.3f} {abs(slope(5.0)):.3f} {slope(6.0):.3f}")
+      0.125 0.000 -0.056
     """
     x, mean, cov = promote("gaussian_logpdf", x, mean, cov)
     require_square("gaussian_logpdf", "cov", cov)

@@ -29,11 +29,28 @@ def qr(a: ArrayLike, mode: str = "reduced", *, out_sharding: OutSharding = None)
     """The QR factorization, as `jnp.linalg.qr`.
 
     Args:
-      a: shape (..., m, n), of any rank. With k = min(m, n):
-      mode: "reduced" gives `(Q, R)` of shapes (m, k) and (k, n); "complete" (m, m) and (m, n);
-        "r" gives R alone; "raw" gives NumPy's Householder form `(h, tau)`.
+      a: shape (..., m, n), of any rank.
+      mode: with k = min(m, n), "reduced" gives Q and R of shapes (m, k) and (k, n), and "complete"
+        (m, m) and (m, n). "r" gives R alone, and "raw" NumPy's Householder form `(h, tau)`.
+      out_sharding: a `PartitionSpec` or `NamedSharding` for all the matrices that are returned,
+        or a tuple with one for each.
 
-    The signs of R's diagonal may differ from LAPACK's.
+    Returns:
+      The named tuple `(Q, R)`, or what `mode` asks for. The signs of R's diagonal may differ from
+      LAPACK's. All is NaN if `a` is not finite.
+
+    Raises:
+      ValueError: if `a` is not a matrix, or `mode` is not valid.
+      NotImplementedError: for a derivative in mode "raw".
+
+    Examples:
+      Keep the Q of a tall matrix sharded by rows, and give each device all of the small R:
+
+      >>> rows = jax.P(("x", "y"))
+      >>> a = dl.shard(np.tile(np.eye(2), (jax.device_count(), 1)), dl.make_mesh(), rows)
+      >>> q, r = dl.qr(a, out_sharding=(rows, jax.P()))
+      >>> q.addressable_data(0).shape, r.is_fully_replicated
+      ((2, 2), True)
     """
     require_choice("qr", "mode", mode, ("reduced", "complete", "r", "raw", "full"))
     (a,) = promote("qr", a)
@@ -132,13 +149,29 @@ def pinv(
     rcond: ArrayLike | None = None,
     out_sharding: OutSharding = None,
 ) -> jax.Array:
-    """The pseudoinverse, as `jnp.linalg.pinv`.
+    """The pseudoinverse, as `jnp.linalg.pinv`. To apply it, `lstsq` is more accurate.
 
     Args:
-      a: shape (..., m, n).
-      rtol: singular values up to this fraction of the largest count as zero. By default
-        10 max(m, n) eps. `rcond` is another name for it.
+      a: shape (..., m, n), of any rank.
+      rtol: singular values up to this fraction of the largest count as zero. It is a scalar, or
+        has one entry for each matrix. By default 10 max(m, n) eps.
       hermitian: use (a + a^H) / 2, and its eigenvectors, which cost less.
+      rcond: another name for `rtol`.
+      out_sharding: a `PartitionSpec` or `NamedSharding` for the result.
+
+    Returns:
+      An array of shape (..., n, m). It is all NaN if `a` is not finite, or the iteration fails.
+
+    Raises:
+      ValueError: if `a` is not a matrix, or not square with `hermitian`; if `rtol` has the wrong
+        shape; or if both `rtol` and `rcond` are given.
+
+    Examples:
+      >>> a = np.diag([2.0, 0.125])
+      >>> print(dl.pinv(a).diagonal().round(1))
+      [0.5 8. ]
+      >>> print(dl.pinv(a, rtol=0.1).diagonal().round(1))
+      [0.5 0. ]
     """
     if rtol is not None and rcond is not None:
         raise ValueError("pinv got both rtol and rcond, which mean the same. Pass one.")
@@ -174,13 +207,26 @@ def lstsq(
 
     Args:
       a: shape (..., m, n), of any rank.
-      b: shape (m,) or (..., m, k).
+      b: shape (m,) or (..., m, k). Batch dimensions broadcast.
       rcond: singular values below this fraction of the largest count as zero. By default
         max(m, n) eps; if negative, eps.
-      numpy_resid: as in NumPy, return no residuals if rank < n or m <= n. Not under jit.
+      numpy_resid: as in NumPy, return no residuals if rank < n or m <= n.
+      out_sharding: a `PartitionSpec` or `NamedSharding` for x.
 
     Returns:
-      `(x, residuals, rank, singular_values)`, with a squared residual norm for each column of b.
+      `(x, residuals, rank, singular_values)`, with a squared residual norm for each column of `b`.
+      If `a` is not finite, or the iteration fails, the rank is 0 and the rest is NaN.
+
+    Raises:
+      ValueError: if `a` is not a matrix, or `b` does not match it; or for `numpy_resid` under `jit`
+        or with a batch.
+
+    Examples:
+      Two equal columns share the weight:
+
+      >>> x, residuals, rank, _ = dl.lstsq(np.ones((3, 2)), np.array([1.0, 2.0, 3.0]))
+      >>> print(x.round(3), residuals.round(3), rank)
+      [1. 1.] [2.] 1
     """
     x, residuals, rank, s = _lstsq(a, b, rcond, out_sharding)
     if numpy_resid:

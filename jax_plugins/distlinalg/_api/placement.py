@@ -22,11 +22,24 @@ type OutSharding = _Sharding | tuple[_Sharding, ...]
 def make_mesh(
     shape: tuple[int, int] | None = None, *, devices: Sequence[jax.Device] | None = None
 ) -> Mesh:
-    """A two-dimensional mesh with Auto axes named "x" and "y".
+    """Arranges devices in two dimensions. Every function also takes a mesh of your own.
 
     Args:
-      shape: by default, as near to square as the number of devices allows.
+      shape: rows and columns. By default, as near to square as the number of devices allows.
       devices: by default, all devices of all processes.
+
+    Returns:
+      A `jax.sharding.Mesh` with Auto axes named "x" and "y".
+
+    Raises:
+      ValueError: if there is no device, or `shape` is not a pair whose product is their number.
+
+    Examples:
+      >>> mesh = dl.make_mesh()
+      >>> mesh.axis_names, mesh.size == jax.device_count()
+      (('x', 'y'), True)
+      >>> dict(dl.make_mesh(devices=jax.devices()[:1]).shape)
+      {'x': 1, 'y': 1}
     """
     devices = jax.devices() if devices is None else list(np.ravel(np.array(devices)))
     if not devices:
@@ -99,12 +112,33 @@ def placed[T](matrices: T, out_sharding: OutSharding, *, arrived: bool = False) 
 def shard(array: Any, mesh: Mesh, spec: PartitionSpec | None = None) -> jax.Array:
     """Puts an array on a mesh. Each process reads its own shards only.
 
+    On a traced array it is a sharding constraint. On Auto axes, each device then computes only its
+    own block of an elementwise matrix, and the blocks may be uneven. On Explicit axes, shard the
+    vectors that the matrix is built from.
+
     Args:
       array: a NumPy array or memmap that is the same in every process, or a JAX array.
-      mesh: any mesh.
+      mesh: any mesh. For a traced array, it may be an `AbstractMesh`.
       spec: by default, mesh axes go to the batch dimensions that they divide, and the others to
-        the rows and columns. JAX cannot shard a dimension unevenly, so the array is replicated
-        along an axis that divides none; for a large array, that gives a warning.
+        the rows and columns. Where shards must be even, the array is replicated along an axis
+        that divides no dimension; for a large array, that gives a warning.
+
+    Returns:
+      A JAX array with the same values, and a `NamedSharding` on `mesh`.
+
+    Raises:
+      TypeError: if `mesh` is not a mesh, or `spec` is not a `PartitionSpec`.
+      ValueError: if `spec` does not fit the mesh, or asks for uneven shards where they must be
+        even.
+
+    Examples:
+      Build a matrix that is never whole on any device:
+
+      >>> mesh, n = dl.make_mesh(), 8 * jax.device_count()
+      >>> build = jax.jit(lambda t: dl.shard(jnp.exp(-abs(t[:, None] - t)), mesh))
+      >>> a = build(np.linspace(0, 1, n))
+      >>> a.addressable_data(0).size == a.size // mesh.size
+      True
     """
     traced = isinstance(array, jax.core.Tracer)
     if not isinstance(mesh, Mesh | AbstractMesh if traced else Mesh):

@@ -30,10 +30,21 @@ def matmul(
         batch is sharded otherwise than the other's.
       precision: ignored. The product always has the dtype's full accuracy.
       preferred_element_type: the type that both operands are converted to.
+      out_sharding: a `PartitionSpec` or `NamedSharding` for the product.
 
     Returns:
       The product, sharded like an operand of its shape. On Explicit axes it has a's rows and b's
       columns. NaN and Inf reach the rows and columns that they do in `jnp.matmul`.
+
+    Raises:
+      ValueError: if an operand is a scalar, or their shapes do not match.
+
+    Examples:
+      >>> n = 2 * jax.device_count()
+      >>> a = dl.shard(np.ones((n, n)), dl.make_mesh())
+      >>> c = dl.matmul(a, a, out_sharding=jax.P(("x", "y"), None))
+      >>> c.addressable_data(0).shape == (2, n)  # two whole rows on each device
+      True
     """
     a, b = promote("matmul", *(jnp.asarray(x, preferred_element_type) for x in (a, b)))
     if 0 in (a.ndim, b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:

@@ -60,10 +60,27 @@ def eigh(
       a: shape (..., n, n).
       UPLO: the triangle to read, "L" (the default) or "U", if `symmetrize_input` is false.
       symmetrize_input: use (a + a^H) / 2, and likewise for `b`.
-      b: positive definite. Solve a v = w b v, with v^H b v = 1.
+      b: positive definite, of shape (..., n, n). Solve a v = w b v, with v^H b v = 1.
       subset_by_index: (lo, hi) gives eigenpairs lo to hi - 1.
       with_info: return `(result, info)`. `info` is 0; or 1 if `a` is not finite or the iteration
         failed; or n + i if b's leading minor of order i is not positive definite.
+      out_sharding: a `PartitionSpec` or `NamedSharding` for the eigenvectors.
+
+    Returns:
+      The named tuple `(eigenvalues, eigenvectors)`, with a vector in each column, of any sign or
+      phase. Both are all NaN where `info` would be positive.
+
+    Raises:
+      ValueError: if `a` is not square, `b` does not match it, or `UPLO` or `subset_by_index` is
+        not valid.
+
+    Examples:
+      The lowest mode of two masses on springs:
+
+      >>> stiffness, mass = np.array([[6.0, -2.0], [-2.0, 4.0]]), np.diag([2.0, 1.0])
+      >>> w, v = dl.eigh(stiffness, b=mass, subset_by_index=(0, 1))
+      >>> print(w.round(3), v.shape, f"{v[1, 0] / v[0, 0]:.3f}")
+      [2.] (2, 1) 1.000
     """
     w, v, info, _ = _eigh("eigh", a, b, UPLO, symmetrize_input, subset_by_index, vectors=True)
     result = private.EighResult(w, placed(v, out_sharding))
@@ -79,7 +96,28 @@ def eigvalsh(
     b: ArrayLike | None = None,
     subset_by_index: tuple[int, int] | None = None,
 ) -> jax.Array:
-    """The eigenvalues of `eigh`, at less cost."""
+    """The eigenvalues of a Hermitian matrix, as `jnp.linalg.eigvalsh`, at less cost than `eigh`.
+
+    Args:
+      a: shape (..., n, n).
+      UPLO: the triangle to read, "L" or "U", if `symmetrize_input` is false.
+      symmetrize_input: use (a + a^H) / 2, and likewise for `b`.
+      b: positive definite, of shape (..., n, n). Solve a v = w b v.
+      subset_by_index: (lo, hi) gives eigenvalues lo to hi - 1.
+
+    Returns:
+      Real numbers, ascending along the last dimension. They are all NaN if `a` is not finite, `b`
+      is not finite and positive definite, or the iteration fails.
+
+    Raises:
+      ValueError: if `a` is not square, `b` does not match it, or `UPLO` or `subset_by_index` is
+        not valid.
+
+    Examples:
+      >>> a = np.diag([4.0, 1.0, -1.0, 9.0])
+      >>> print(dl.eigvalsh(a, subset_by_index=(0, 2)).round(3))  # The range is half-open.
+      [-1.  1.]
+    """
     return _eigh("eigvalsh", a, b, UPLO, symmetrize_input, subset_by_index, vectors=False).values
 
 
@@ -114,7 +152,7 @@ def svd(
     largest: int | None = None,
     out_sharding: OutSharding = None,
 ) -> Any:
-    """The singular value decomposition `(U, S, Vh)`, as `jnp.linalg.svd`.
+    """The singular value decomposition a = U S Vh, as `jnp.linalg.svd`.
 
     Args:
       a: shape (..., m, n), of any rank.
@@ -122,9 +160,27 @@ def svd(
       compute_uv: if false, return S alone.
       hermitian: use (a + a^H) / 2, and its eigenvectors, which cost less.
       subset_by_index: (lo, hi) keeps singular values lo to hi - 1, counted from the smallest. They
-        still come in descending order.
+        still come in descending order. For vectors, it needs `full_matrices=False`.
       largest: keep this many of the largest, which is the truncated SVD. It implies
         `full_matrices=False`. On several devices, the cost of the vectors falls with their number.
+      out_sharding: a `PartitionSpec` or `NamedSharding` for U and Vh, or a tuple with one for each.
+
+    Returns:
+      The named tuple `(U, S, Vh)`, where S is a vector in descending order. All is NaN if `a` is
+      not finite, or the iteration fails.
+
+    Raises:
+      ValueError: if `a` is not a matrix, or not square with `hermitian`; or if `subset_by_index`
+        or `largest` is not valid, or both are given.
+      NotImplementedError: for a derivative where `full_matrices` adds columns.
+
+    Examples:
+      The nearest matrix of rank 1:
+
+      >>> u, s, vh = dl.svd(np.array([[3.0, 1.0], [1.0, 3.0]]), largest=1)
+      >>> print((u * s @ vh).round(3))
+      [[2. 2.]
+       [2. 2.]]
     """
     (a,) = promote("svd", a)
     require_matrix("svd", a)
@@ -158,7 +214,23 @@ def svd(
 
 
 def svdvals(x: ArrayLike, /, *, largest: int | None = None) -> jax.Array:
-    """The singular values, descending, as `jnp.linalg.svdvals`; or so many of the `largest`."""
+    """The singular values, as `jnp.linalg.svdvals`, at less cost than `svd`.
+
+    Args:
+      x: shape (..., m, n), of any rank.
+      largest: keep this many of the largest. By default, all min(m, n).
+
+    Returns:
+      Real numbers, descending along the last dimension. They are all NaN if `x` is not finite, or
+      the iteration fails.
+
+    Raises:
+      ValueError: if `x` is not a matrix, or `largest` is not an integer from 1 to min(m, n).
+
+    Examples:
+      >>> print(dl.svdvals(np.array([[3.0, 0.0, 4.0], [0.0, 1.0, 0.0]]), largest=1).round(3))
+      [5.]
+    """
     return svd(x, compute_uv=False, largest=largest)
 
 
@@ -172,11 +244,31 @@ def polar(
     max_iterations: int | None = None,
     out_sharding: OutSharding = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """`(u, p)` with a = u p, or a = p u for `side="left"`, as `jax.scipy.linalg.polar`.
+    """The polar decomposition, as `jax.scipy.linalg.polar`, for any shape on either side.
 
-    `u` has orthonormal columns or rows, and `p` is positive semidefinite, for any shape and rank.
-    The result is always converged: `method` is only checked, and `eps` and `max_iterations` are
-    ignored.
+    Args:
+      a: shape (..., m, n), of any rank.
+      side: "right" for a = u p, or "left" for a = p u.
+      method: "qdwh" or "svd". It is only checked.
+      eps: ignored. The result is always converged.
+      max_iterations: ignored.
+      out_sharding: a `PartitionSpec` or `NamedSharding` for u and p, or a tuple with one for each.
+
+    Returns:
+      `(u, p)`. `u` is shaped and sharded like `a`, with orthonormal columns or rows, and `p` is
+      Hermitian positive-semidefinite. Both are all NaN if `a` is not finite, or the iteration
+      fails.
+
+    Raises:
+      ValueError: if `a` is not a matrix, or `side` or `method` is not valid.
+
+    Examples:
+      Take a rotation apart from a stretch:
+
+      >>> rotation, stretch = np.array([[0.6, -0.8], [0.8, 0.6]]), np.diag([2.0, 3.0])
+      >>> u, p = dl.polar(rotation @ stretch)
+      >>> print(np.allclose(u, rotation, atol=1e-5), np.allclose(p, stretch, atol=1e-5))
+      True True
     """
     require_choice("polar", "side", side, ("right", "left"))
     require_choice("polar", "method", method, ("qdwh", "svd"))

@@ -57,7 +57,22 @@ class _Solver(_lx.AbstractLinearSolver):  # type: ignore[name-defined]
 
 
 class Cholesky(_Solver):
-    """For an operator that is tagged as positive or negative semidefinite, and is not singular."""
+    """For an operator that is tagged as positive or negative semidefinite, and is not singular.
+
+    If the operator is not finite and definite, the solution is NaN, which `linear_solve` reports
+    as a failure.
+
+    Raises:
+      ValueError: from `linear_solve`, if the operator has neither tag.
+
+    Examples:
+      >>> import lineax as lx
+      >>> a = jnp.array([[4.0, 2.0], [2.0, 5.0]])
+      >>> operator = lx.MatrixLinearOperator(a, lx.positive_semidefinite_tag)
+      >>> solver = dl.interop.lineax.Cholesky()
+      >>> print(lx.linear_solve(operator, jnp.array([8.0, 12.0]), solver).value)
+      [1. 2.]
+    """
 
     def _factor(self, operator: Any) -> Any:
         negative = _lx.is_negative_semidefinite(operator)
@@ -76,7 +91,21 @@ class Cholesky(_Solver):
 
 
 class LU(_Solver):
-    """For a square operator that is not singular."""
+    """For a square operator that is not singular.
+
+    If the operator is not finite or has a zero pivot, the solution is NaN, which `linear_solve`
+    reports as a failure.
+
+    Raises:
+      ValueError: from `linear_solve`, if the operator is not square.
+
+    Examples:
+      >>> import lineax as lx
+      >>> singular = lx.MatrixLinearOperator(jnp.ones((2, 2)))
+      >>> solution = lx.linear_solve(singular, jnp.ones(2), dl.interop.lineax.LU(), throw=False)
+      >>> print(solution.value, solution.result == lx.RESULTS.successful)
+      [nan nan] False
+    """
 
     def _factor(self, operator: Any) -> Any:
         if operator.in_size() != operator.out_size():
@@ -88,7 +117,17 @@ class LU(_Solver):
 
 
 class QR(_Solver):
-    """For an operator of full rank: least squares if it is tall, and least norm if it is wide."""
+    """For an operator of full rank: least squares if it is tall, and least norm if it is wide.
+
+    If the operator is not finite, or R has a zero on its diagonal, the solution is NaN, which
+    `linear_solve` reports as a failure. Any other lack of rank goes unnoticed: use `lstsq`.
+
+    Examples:
+      >>> import lineax as lx
+      >>> wide = lx.MatrixLinearOperator(jnp.array([[1.0, 2.0]]))
+      >>> print(lx.linear_solve(wide, jnp.array([5.0]), dl.interop.lineax.QR()).value.round(3))
+      [1. 2.]
+    """
 
     def _factor(self, operator: Any) -> Any:
         matrix = operator.as_matrix()

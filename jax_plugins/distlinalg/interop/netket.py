@@ -24,12 +24,26 @@ def _dense(a: Any) -> Any:
 
 
 def cholesky(A: Any = None, b: Any = None, *, lower: bool = False, x0: Any = None) -> Any:
-    """Solves A x = b for a positive-definite A, and returns `(x, None)`. x is NaN on failure.
+    """Solves A x = b for a Hermitian positive-definite A.
 
     Args:
       A: an array, or an operator with `to_dense`. It is left intact, for a fallback to use.
-      b: a vector or a pytree, whose form x has.
-      lower, x0: ignored.
+      b: a vector or a pytree.
+      lower: ignored.
+      x0: ignored.
+
+    Returns:
+      `(x, None)`, where x has the form of `b`. It is all NaN if `A` is not finite and positive
+      definite. Without `A`, the result is this solver with its keywords fixed.
+
+    Raises:
+      ValueError: if `A` is not square, or `b` does not match it.
+
+    Examples:
+      >>> b = {"bias": jnp.array([4.0]), "weight": jnp.array([32.0])}
+      >>> x, _ = dl.interop.netket.cholesky(np.diag([4.0, 16.0]), b)
+      >>> print(x["bias"], x["weight"])
+      [1.] [2.]
     """
     if A is None:
         return _Partial(cholesky, lower=lower)
@@ -46,11 +60,31 @@ def pinv_smooth(
     x0: Any = None,
     return_eigvals: bool = False,
 ) -> Any:
-    """Applies a softened pseudoinverse of a Hermitian A to b, and returns `(x, info)`.
+    """Applies a softened pseudoinverse of a Hermitian A to b.
 
-    An eigenvalue w that is a fraction f of the largest counts as 1 / (w (1 + (rtol_smooth / f)^6)),
-    or not at all if f <= rtol. `info` has "eval_min", "eval_max", "rank" and "cond_number", and
-    with `return_eigvals` also "evals". The other arguments are as for `cholesky`.
+    An eigenvalue w that is a fraction f of the largest counts as 1 / (w (1 + (rtol_smooth / f)^6)).
+
+    Args:
+      A: an array, or an operator with `to_dense`.
+      b: a vector or a pytree.
+      rtol: an eigenvalue does not count at all if f <= rtol.
+      rtol_smooth: the f at which an eigenvalue counts by half.
+      x0: ignored.
+      return_eigvals: add the eigenvalues to `info`, as "evals".
+
+    Returns:
+      `(x, info)`, where x has the form of `b`, and `info` has "eval_min", "eval_max", "rank" and
+      "cond_number". x is all NaN if `A` is not finite, or the iteration fails. Without `A`, the
+      result is this solver with its keywords fixed.
+
+    Raises:
+      ValueError: if `A` is not square, or `b` does not match it.
+
+    Examples:
+      >>> solver = dl.interop.netket.pinv_smooth(rtol=1e-4)  # for `linear_solver=`
+      >>> x, info = solver(np.diag([1e-6, 2.0]), jnp.ones(2))
+      >>> print(abs(x).round(3), info["rank"])
+      [0.  0.5] 1
     """
     if A is None:
         return _Partial(

@@ -21,7 +21,20 @@ _optax = require("optax")
 
 
 class ShampooState(NamedTuple):
-    """For each parameter, a tuple with a matrix or a stack for each side. A vector has none."""
+    """The state of `scale_by_shampoo`.
+
+    Attributes:
+      count: the steps so far.
+      statistics: for each parameter, the pair (L, R) of matrices or stacks. A vector or a scalar
+        has an empty tuple.
+      roots: their inverse fourth roots, up to a factor, as they were last computed.
+
+    Examples:
+      >>> params = {"w": jnp.ones((3, 2)), "b": jnp.ones(2)}
+      >>> state = dl.interop.optax.scale_by_shampoo().init(params)
+      >>> jax.tree.map(jnp.shape, state.statistics)
+      {'b': (), 'w': ((3, 3), (2, 2))}
+    """
 
     count: jax.Array  # type: ignore[assignment]
     statistics: Any
@@ -74,11 +87,26 @@ def scale_by_shampoo(
       mesh: the statistics and their roots are sharded over it. By default, the context's mesh.
       decay: multiplies the statistics at each step. 1 keeps plain sums.
       ridge: this fraction of a statistic's trace is added to its diagonal.
-      update_every: the roots are computed at the first step, and then once in this many. If that
-        fails, the old roots stay. A gradient that is not finite, or overflows, joins no sum.
+      update_every: the roots are computed at the first step, and then once in this many.
       stacked: an array with over two dimensions is a stack of layers, each with statistics and a
         norm of its own. If false, it is one matrix whose columns are its last dimension, which
         suits a convolution's kernel. Only `init` reads this: `update` follows its state.
+
+    Returns:
+      An `optax.GradientTransformation`, whose state is a `ShampooState`. If a root fails, the old
+      one stays. A gradient that is not finite, or overflows, joins no sum, but its own update is
+      not finite either.
+
+    Raises:
+      ValueError: unless 0 < decay <= 1, ridge > 0, and `update_every` is a positive integer.
+
+    Examples:
+      >>> weights = jnp.ones((5, 3, 2))
+      >>> for stacked in (True, False):
+      ...     state = dl.interop.optax.scale_by_shampoo(stacked=stacked).init(weights)
+      ...     print([x.shape for x in state.statistics])
+      [(5, 3, 3), (5, 2, 2)]
+      [(15, 15), (2, 2)]
     """
     if not (0 < decay <= 1 and ridge > 0 and isinstance(update_every, int) and update_every > 0):
         raise ValueError(
@@ -153,7 +181,29 @@ def scale_by_shampoo(
 
 
 def shampoo(learning_rate: Any, *, momentum: float = 0.9, **keywords: Any) -> Any:
-    """`scale_by_shampoo`, which takes the other keywords, then momentum and the learning rate."""
+    """The optimizer: `scale_by_shampoo`, then momentum and the learning rate.
+
+    Args:
+      learning_rate: a number or an optax schedule. Steps have the gradient's norm, so the rates
+        that suit SGD suit this too.
+      momentum: the decay of the sum of past steps. 0 keeps none.
+      **keywords: go to `scale_by_shampoo`, such as `mesh` and `stacked`.
+
+    Returns:
+      An `optax.GradientTransformation`. The NaN of a gradient stays in the momentum, unless you
+      wrap this in `optax.apply_if_finite`.
+
+    Raises:
+      ValueError: for a value that `scale_by_shampoo` refuses.
+
+    Examples:
+      Directions of unequal slope get equal steps:
+
+      >>> optimizer, gradient = dl.interop.optax.shampoo(0.1), jnp.diag(jnp.array([1.0, 7.0]))
+      >>> updates, _ = jax.jit(optimizer.update)(gradient, optimizer.init(gradient))
+      >>> print(updates.diagonal().round(2))
+      [-0.5 -0.5]
+    """
     return _optax.chain(
         scale_by_shampoo(**keywords),
         _optax.trace(momentum),
