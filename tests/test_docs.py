@@ -18,6 +18,11 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.M | re.S)
 
 
+def outputs(page, *, launched):
+    """The text blocks that begin with a rank, or the others."""
+    return [text for text in blocks(page, "text") if text.startswith("[0] ") == launched]
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_python_examples(page, tmp_path, monkeypatch):
     """A page's examples are one program. Its text blocks are what that prints."""
@@ -29,7 +34,18 @@ def test_python_examples(page, tmp_path, monkeypatch):
     else:
         done = python(script, JAX_NUM_CPU_DEVICES="4")
     assert done.returncode == 0, done.stderr
-    assert all(text in done.stdout for text in blocks(page, "text")), done.stdout
+    assert all(text in done.stdout for text in outputs(page, launched=False)), done.stdout
+
+
+def test_the_tutorial_on_several_processes(tmp_path, monkeypatch):
+    """Its own command launches it. The ranks' lines may come in any order."""
+    monkeypatch.chdir(tmp_path)
+    (line,) = [text for text in blocks("tutorial.md", "sh") if "--cpu" in text]
+    (expected,) = outputs("tutorial.md", launched=True)
+    Path("gp.py").write_text("\n".join(blocks("tutorial.md", "python")))
+    done = command(*shlex.split(line)[1:])
+    assert done.returncode == 0, done.stderr
+    assert {*expected.splitlines()} <= {*done.stdout.splitlines()}, done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES)
