@@ -30,14 +30,15 @@ def on_config(config: Any) -> None:
     """Orders the pages as the README's table does, and then any others."""
     table = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", (ROOT / "README.md").read_text(), re.M)
     others = {path.name for path in ROOT.glob("docs/*.md")} - {*table}
-    config.nav = ["index.md", *table, *sorted(others)]
+    config.nav = ["README.md", *table, *sorted(others)]
 
 
 def on_files(files: Any, config: Any) -> None:
     """Adds the README as the front page, and the other files that pages link to."""
-    files.append(File.generated(config, "index.md", abs_src_path=str(ROOT / "README.md")))
-    for path in [ROOT / "LICENSE", *ROOT.glob("examples/*.py"), *ROOT.glob("examples/*/*.*")]:
-        files.append(File.generated(config, str(path.relative_to(ROOT)), abs_src_path=str(path)))
+    for pattern in ("README.md", "LICENSE", "examples/**/*.py", "examples/**/*.cc"):
+        for path in ROOT.glob(pattern):
+            name = str(path.relative_to(ROOT))
+            files.append(File.generated(config, name, abs_src_path=str(path)))
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
