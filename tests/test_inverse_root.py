@@ -33,7 +33,7 @@ def errors(found, a, p):
 
 
 @pytest.mark.parametrize("p", [1.25, 2, 3.7, 32])
-@pytest.mark.parametrize("poles", [4, 11, 20])
+@pytest.mark.parametrize("poles", [4, 11, 18])
 def test_the_rational_function(p, poles):
     constant, weights, shifts = inverse_root.rational(1 / p, poles)
     x = np.geomspace(1 / inverse_root._condition(poles), 1, 2000)
@@ -55,6 +55,8 @@ def test_right_to_single_precision_or_left_to_eigh(hopper, dtype):
 
 
 def test_a_sharded_stack_with_a_ridge_for_each_and_its_gradient(hopper):
+    if jax.default_backend() == "gpu":
+        pytest.skip("it takes several CPU devices")
     a, ridges = np.stack([positive(128, "float32")] * 2), np.array([0.1, 3], "float32")
     x = dl.shard(a, cpu_mesh((2,)), jax.P(None, "x"))
     root = jax.vmap(lambda a, ridge: dl.inverse_root(a, 2, ridge=ridge))

@@ -91,12 +91,13 @@ void FactorLuInCluster(const LuPanel& p) {
     const Row& u = Row::Best(of_blocks[c % 2], gridDim.x);
     const int pivot = u.claim.place;
     if (top == 0) p.pivots[c] = p.first + pivot + 1;
+    const auto divide = DivisionBy(u.row[0]);
     T l[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       places[r] = places[r] == pivot ? c : places[r] == c ? pivot : places[r];
       const bool below = places[r] > c && !IsZero(u.row[0]);
-      l[r] = below ? Quotient(x[r][0], u.row[0]) : T{};
+      l[r] = below ? divide(x[r][0]) : T{};
       if (places[r] >= 0) matrix[r * kThreads + c * p.ld] = below ? l[r] : x[r][0];
     }
 #pragma unroll

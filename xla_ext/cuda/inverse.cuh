@@ -20,8 +20,9 @@ void InvertPositive(T* matrices, int n) {
       for (int j = 0; j < kEach; ++j) f(i, j, tx + kSide * i, ty + kSide * j);
     }
   };
+  // The mean with its adjoint: a Schur complement's asymmetry would be magnified at each level.
   each([&](int i, int j, int row, int col) {
-    a[i][j] = max(row, col) < n ? matrix[row + col * n] : T{};
+    a[i][j] = max(row, col) < n ? (matrix[row + col * n] + Conj(matrix[col + row * n])) * 0.5 : T{};
   });
 #pragma unroll
   for (int slot = 0; slot < kEach; ++slot) {

@@ -90,10 +90,11 @@ void FactorLuPanel(const LuPanel& p, T* mine) {
     }
     __syncthreads();
     const T pivot = u[c];
+    const auto divide = DivisionBy(pivot);
     for (int r = t; r < count && !IsZero(pivot); r += LuPanel::kThreads) {
       if (top + r <= c) continue;
       T* row = mine + r;
-      const T l = row[c * p.share] = Quotient(row[c * p.share], pivot);
+      const T l = row[c * p.share] = divide(row[c * p.share]);
       for (int j = c + 1; j < p.cols; j += kAtOnce) {
         T x[kAtOnce];
 #pragma unroll

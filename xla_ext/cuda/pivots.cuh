@@ -12,17 +12,19 @@ double PivotSize(T x) {
   return size == size ? size : 0x1p1023;
 }
 
+// The function that divides by y.
 template <typename R>
-R Quotient(R x, R y) {
-  return x / y;
+auto DivisionBy(R y) {
+  return [y](R x) { return x / y; };
 }
 
-// Dividing both by y's size first keeps it from overflowing.
+// A power of 2 first brings y near 1, which keeps its square in range.
 template <typename R>
-Complex<R> Quotient(Complex<R> x, Complex<R> y) {
-  const R size = fmax(fabs(y.re), fabs(y.im));
-  const Complex<R> phase{y.re / size, y.im / size};
-  return Complex<R>{x.re / size, x.im / size} * (Conj(phase) * (1 / Square(phase)));
+auto DivisionBy(Complex<R> y) {
+  constexpr int kMost = sizeof(R) == 4 ? 126 : 1022;
+  const R scale = ldexp(R(1), -max(-kMost, min(ilogb(fmax(fabs(y.re), fabs(y.im))), kMost)));
+  const Complex<R> reciprocal = Conj(y * scale) * (1 / Square(y * scale));
+  return [=](Complex<R> x) { return x * scale * reciprocal; };
 }
 
 }  // namespace distlinalg

@@ -4,7 +4,8 @@ The rational function interpolates x^(-1/p) at Zolotarev's points, so each furth
 three times the condition number. All its weights and shifts are positive, so nothing cancels. A
 pole takes 4 n^3 / 3 flops, in a few batched products, where an eigensolver is bound by memory.
 
-The work is in double precision, and the result is right to single precision.
+The work is in double precision, whose rounding grows as the square of the condition number. That is
+below single precision's up to about 1e5, and far below a single-precision eigensolver's beyond.
 """
 
 import functools
@@ -25,7 +26,7 @@ from .._kernels import dot
 type Invert = Callable[[jax.Array], jax.Array]
 
 _ERROR = 2.0**-23
-_FEWEST_POLES, _MOST_POLES = 4, 20
+_FEWEST_POLES, _MOST_POLES = 4, 18
 _LEAF = 64
 _ENTRIES = 1 << 24  # Several poles go at once while their matrices have no more than this.
 
