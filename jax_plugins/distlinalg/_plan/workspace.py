@@ -1,7 +1,7 @@
 """Estimates the bytes that native code takes on each device, beyond XLA's buffers.
 
 The plugin's own kernels are sized as in xla_ext/, and LAPACK's as it documents. NVIDIA documents no
-sizes, so those of cuSOLVER and cuSOLVERMp are assumptions.
+sizes: cuSOLVER's are measured in float32 at one order each, and cuSOLVERMp's are assumptions.
 """
 
 import math
@@ -26,7 +26,7 @@ def of_library(routine: str, shape: Shape, dtype: np.dtype, platform: str, *, ve
     k = min(m, n)
     entries = {
         "cpu": {"eigh": 2 * n * n, "svd": 4 * k * k * vectors},  # syevd and gesdd
-        "cuda": {"eigh": 3 * n * n, "svd": m * n + 2 * k * k * vectors, "lu": m * n},
+        "cuda": {"eigh": 6 * n * n, "svd": m * n + 3 * k * k * vectors, "lu": m * n},
     }
     return entries.get(platform, {}).get(routine, 0) * dtype.itemsize
 
