@@ -98,6 +98,11 @@ def test_shard_inside_jit(explicit, n):
     )
 
 
+def test_shard_of_a_constant_inside_jit():
+    mesh = cpu_mesh((2, 2))
+    assert jax.jit(lambda t: t * dl.shard(np.eye(4), mesh))(1.0).sharding.spec == P("x", "y")
+
+
 def test_shard_under_an_eager_gradient():
     mesh = cpu_mesh((2, 2))
     assert_close(

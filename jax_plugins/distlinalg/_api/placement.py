@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
@@ -140,19 +141,20 @@ def shard(array: Any, mesh: Mesh, spec: PartitionSpec | None = None) -> jax.Arra
       >>> a.addressable_data(0).size == a.size // mesh.size
       True
     """
-    traced = isinstance(array, jax.core.Tracer)
+    staged = private.is_staging()
+    traced = staged or isinstance(array, jax.core.Tracer)
     if not isinstance(mesh, Mesh | AbstractMesh if traced else Mesh):
         raise TypeError(f"shard needs a jax.sharding.Mesh, such as make_mesh(), but got {mesh!r}.")
     if not isinstance(spec, PartitionSpec | None):
         raise TypeError(f"shard needs a jax.sharding.PartitionSpec as spec, but got {spec!r}.")
     array = array if hasattr(array, "shape") else np.asarray(array)
-    uneven = traced and not mesh.explicit_axes and private.is_staging()
+    uneven = staged and not mesh.explicit_axes
     if spec is None and not uneven:
         warn_if_replicated(array, mesh)
     spec = default_spec(array.shape, mesh, uneven=uneven) if spec is None else spec
     sharding = NamedSharding(mesh, spec)
-    if traced and (isinstance(mesh, AbstractMesh) or private.is_staging()):
-        return constrained(array, sharding)
+    if staged or isinstance(mesh, AbstractMesh):
+        return constrained(jnp.asarray(array), sharding)
     if isinstance(array, jax.Array):
         return jax.device_put(array, sharding)
     # A copy, because JAX may otherwise go on using the caller's memory.
