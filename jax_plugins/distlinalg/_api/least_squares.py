@@ -216,6 +216,7 @@ def lstsq(
     Returns:
       `(x, residuals, rank, singular_values)`, with a squared residual norm for each column of `b`.
       If `a` is not finite, or the iteration fails, the rank is 0 and the rest is NaN.
+      A column of `b` that is not finite makes that column of `x` NaN.
 
     Raises:
       ValueError: if `a` is not a matrix, or `b` does not match it; or for `numpy_resid` under `jit`
@@ -256,6 +257,7 @@ def _lstsq(
     keep = (s > 0) & (s >= jnp.asarray(cutoff, s.dtype) * s[..., :1])
     factors = jax.lax.stop_gradient((u, _inverted(s, keep), vh))
     x = _solution(_options.current(), matrix, columns, factors)
+    x += jax.lax.stop_gradient(x - x).sum(-2, keepdims=True)  # A column is finite, or all NaN.
     r = add(columns, -matmul(matrix, x, like=columns))
     rank, s = keep.sum(-1).reshape(a.shape[:-2]), s.reshape(*a.shape[:-2], min(m, n))
     return (

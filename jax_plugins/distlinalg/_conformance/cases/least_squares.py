@@ -56,6 +56,15 @@ def lstsq_and_pinv(on: Configuration, m: int, n: int) -> None:
 
 
 @case(composite=True)
+def infinite_right_hand_side(on: Configuration) -> None:
+    a, b = random((12, 5)), random((12, 2))
+    b[3, 0] = np.inf
+    x = on.run(dl.lstsq, a, b)[0]
+    assert np.isnan(x[:, 0]).all()
+    assert_close(x[:, 1], np.linalg.lstsq(a, b[:, 1])[0])
+
+
+@case(composite=True)
 def hermitian_pinv(on: Configuration) -> None:
     half = random((12, 5), "complex128")
     a = (half * [1, -1, 2, -3, 1]) @ adjoint(half)
