@@ -152,3 +152,23 @@ def test_cholesky_qr_needs_no_help_where_it_should_work(fast, monkeypatch):
     a, easy = tall_matrices("float64")
     r = fast.each(lambda a: dl.qr(a, "r"), a)
     assert np.isfinite(r[:easy]).all() and np.isnan(r[easy]).all()
+
+
+def test_cholesky_qr_of_overlapping_bumps_is_as_accurate_as_householder(fast):
+    t = np.linspace(0, 1, 768)[:, None]
+    a = np.stack([np.exp(-w * (t - np.linspace(0, 1, 24)) ** 2) for w in (180, 200, 250)])
+    a = a.astype("float32")
+    ours, theirs = (
+        np.linalg.norm(q.astype(float) @ r - a, axis=(1, 2))
+        for q, r in (fast.each(dl.qr, a), map(np.asarray, jax.numpy.linalg.qr(a)))
+    )
+    assert (ours <= 2 * theirs).all(), (ours, theirs)
+
+
+def test_polar_of_a_tall_matrix_is_as_orthonormal_as_stock(fast):
+    a = random((768, 24), "float32")
+    ours, theirs = (
+        np.linalg.norm(np.asarray(u, float).T @ np.asarray(u, float) - np.eye(24))
+        for u, _ in (fast.run(dl.polar, a), jax.scipy.linalg.polar(a))
+    )
+    assert ours <= 2 * theirs

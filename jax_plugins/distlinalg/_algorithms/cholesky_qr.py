@@ -21,12 +21,15 @@ from . import tsqr
 _MOST_PASSES = 4
 # A pass may magnify the rounding of a column this much, or n times if that is more.
 _MOST_GROWTH = 128
+# Above this growth, an uncorrected pass would have over twice the error of Householder's method.
+_GENTLE_GROWTH = 20
 
 
 class _Pass(NamedTuple):
     r: jax.Array
     inverse: jax.Array
     sound: jax.Array  # whether (Q R^-1) R is Q to within rounding
+    gentle: jax.Array  # whether it is so without a correction
     last: jax.Array  # whether Q R^-1 is orthonormal
 
 
@@ -50,6 +53,7 @@ def _small_part(gram: jax.Array, m: int) -> _Pass:
         r * norms,
         inverse / norms[:, None],
         in_range & level & (growth <= max(_MOST_GROWTH, n) ** 2),
+        growth <= _GENTLE_GROWTH**2,
         usable & (jnp.linalg.norm(unit - identity) <= 0.5),
     )
 
@@ -67,15 +71,21 @@ def factor(a: Matrix, normalize: tsqr.Normalize, *, only_r: bool) -> tsqr.TallFa
 
     def advance(state: Any) -> Any:
         count, q, r, now = state
-        q = in_strips(q, 0, lambda strip, _: dot(strip, now.inverse))
+
+        def divided(strip: jax.Array, _: Any) -> jax.Array:
+            rough = dot(strip, now.inverse)
+            return rough + dot(strip - dot(rough, now.r), now.inverse)
+
+        q = in_strips(q, 0, divided)
         return count + 1, q, dot(now.r, r), examine(q)
 
     first, identity = examine(a.local), jnp.eye(a.shape[1], dtype=a.stored.dtype)
-    q = dot(a.local, jnp.where(first.sound, first.inverse, identity))
+    at_once = first.sound & first.gentle  # or else the first pass is the loop's too
+    q = dot(a.local, jnp.where(at_once, first.inverse, identity))
     _, q, r, final = lax.while_loop(
         lambda s: (s[0] < _MOST_PASSES) & first.sound & s[3].sound & ~s[3].last,
         advance,
-        (2, q, jnp.where(first.sound, first.r, identity), examine(q)),
+        (1 + at_once.astype(int), q, jnp.where(at_once, first.r, identity), examine(q)),
     )
     one = jnp.ones_like(jax.eval_shape(normalize, a.local)[1])
 

@@ -98,6 +98,12 @@ def _second_svd(a: jax.Array, platform: str, **modes: Any) -> Any:
     return (found[0][..., ::-1, :], found[1], found[2][..., ::-1]) if modes["compute_uv"] else found
 
 
+def _orthonormalized(u: jax.Array) -> jax.Array:
+    """A Newton-Schulz step. The SVD's factors are ten times less orthogonal than QDWH's result."""
+    excess = dot(u.conj().mT, u) - jnp.eye(u.shape[-1], dtype=u.dtype)
+    return u - dot(u, excess / 2)
+
+
 def svd(
     a: jax.Array, *, job: Job, platform: str, gesvdp: bool = False, retry: Retry = retry_each
 ) -> SVD:
@@ -108,7 +114,7 @@ def svd(
         a, scale = scaling.normalized(a)
         found = routine(a, full_matrices=full, compute_uv=vectors)
         u, s, vh = found if vectors else (a, found, a)
-        factors = [dot(u, vh)] if job == "polar" else [u, vh] * vectors
+        factors = [_orthonormalized(dot(u, vh))] if job == "polar" else [u, vh] * vectors
         return [jnp.isnan(s).any(-1), s * scale[..., None], *factors]
 
     first = solve((lambda a, **_: _gesvdp(a)) if gesvdp else jnp.linalg.svd, a)
