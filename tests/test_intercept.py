@@ -139,8 +139,9 @@ def changed(a, index, value):
     return a
 
 
+@pytest.mark.parametrize("engine", ["auto", "xla"])  # Under "auto", the stack is exchanged.
 @pytest.mark.parametrize("dtype", with_extras(["float64", "complex64"], "complex64"))
-def test_bad_matrices_give_stock_values_and_spare_their_batch(dtype):
+def test_bad_matrices_give_stock_values_and_spare_their_batch(dtype, engine):
     a, b, mesh = positive(8, dtype), random((8, 8), dtype), cpu_mesh((2,))
     batch = np.stack(
         [
@@ -157,7 +158,7 @@ def test_bad_matrices_give_stock_values_and_spare_their_batch(dtype):
         solved = sl.solve_triangular(a, b[None], lower=True), jnp.linalg.solve(a, b[0])
         return factors, solved, jnp.linalg.slogdet(a).logabsdet
 
-    with dl.options(min_size=8, block_size=2):
+    with dl.options(min_size=8, block_size=2, engine=engine):
         x = dl.shard(batch, mesh, P(None, "x"))
         assert "not routed" not in plans(job, x)
         ours = jax.jit(job)(x)

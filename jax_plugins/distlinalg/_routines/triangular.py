@@ -64,9 +64,9 @@ class Substitute(Routine[Value]):
 
     def local(self, plan: Planner, *_: Shape) -> Algorithm:
         trsm = plan.step("trsm", "substitution", local.trsm, "jaxlib")
-        return lambda t, b: self._in_turn(
-            trsm, t, b if self.unit else unless_infinite(t.diagonal(0, -2, -1), b)
-        )
+        if self.unit or not self.strict:
+            return lambda t, b: self._in_turn(trsm, t, b)
+        return lambda t, b: self._in_turn(trsm, t, unless_infinite(t.diagonal(0, -2, -1), b))
 
     def distributed(self, plan: Planner, t: Shape, b: Shape) -> Algorithm:
         placement, parts = plan.placement, plan.placement.layout(t).table.shape
