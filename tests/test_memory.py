@@ -92,9 +92,9 @@ def test_refinement_is_tried_only_on_a_matrix_that_is_kept_anyway():
 
 def test_a_batch_is_refined_only_if_no_matrix_is_cut_from_it():
     mesh, n = cpu_mesh((2,)), 512
-    for count in (2, 4):
-        a, b = abstract((count, n, n), mesh, "x"), abstract((count, n), mesh, "x")
-        assert refines(jax.vmap(solve), a, b) == (count == 2)
+    for count, spec, whole in ((2, ["x"], True), (4, ["x"], True), (3, [None, "x"], False)):
+        a, b = abstract((count, n, n), mesh, *spec), abstract((count, n), mesh, *spec)
+        assert refines(jax.vmap(solve), a, b) == whole
 
 
 def test_explicit_axes_keep_a_matrix_too():

@@ -52,9 +52,9 @@ def _exchanged(x: jax.Array, placement: Placement, *, back: bool) -> jax.Array:
     problem, taken = placement.problem, sum(placement.batch_axes, ())
     sides = problem.matrix_axes
     if x.ndim != len(problem.batch) + 2 or min(x.shape[-2:]) < problem.machine.size(taken):
-        # Left with the whole matrices, a small result would draw its users there too.
+        # Left with the whole matrices, a small array would draw its other users there too.
         usual = PartitionSpec(*(axes or None for axes in problem.batch_axes))
-        return lax.with_sharding_constraint(x, usual) if back else x
+        return materialized(lax.with_sharding_constraint(materialized(x), usual))
     stops = []
     moving = sorted(
         filter(None, sides), key=lambda side: taken.index(side[0]) if side[0] in taken else 0
