@@ -102,12 +102,13 @@ def as_accurate_as_native(on: Configuration, name: str, dtype: str) -> None:
     def job(x: jax.Array, t: jax.Array) -> jax.Array:
         phases = jnp.sign(x)
         a = phases[:, None] * (jnp.exp(-abs(t[:, None] - t)) + jnp.eye(n)) * phases.conj()
-        return jnp.linalg.norm(_RESIDUALS[name](dl.shard(a.astype(dtype), on.mesh), x))
+        residual = _RESIDUALS[name](dl.shard(a.astype(dtype), on.mesh), x)
+        size = jnp.linalg.norm(_times(a, x)) / jnp.linalg.norm(x)  # at most the matrix's norm
+        return jnp.linalg.norm(residual) / jnp.linalg.norm(x) / size ** (1 + (name == "matmul"))
 
     errors = []
     for precision in ("auto", "native"):
         with dl.options(block_size=block, precision=precision):
             errors.append(float(on.run(job, x, t)))
-    # The matrix has a norm below n.
-    limit = 30 * np.finfo(dtype).eps * n ** (1 + (name == "matmul")) * np.linalg.norm(x)
-    assert errors[0] <= min(2 * errors[1], limit), errors
+    ours, native = np.array(errors) / np.finfo(dtype).eps
+    assert ours <= min(2 * max(native, 1), 30), (ours, native)
