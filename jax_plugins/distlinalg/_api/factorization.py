@@ -136,7 +136,8 @@ def factorize(a: ArrayLike, *, assume_a: str = "gen") -> Factorization:
     every method of the result, and are those of a general matrix, as for `solve`.
 
     Args:
-      a: shape (..., n, n). The factors go on its mesh, or on that of `jax.set_mesh`.
+      a: shape (..., n, n). The factors go on its mesh, or on that of `jax.set_mesh`. Those of
+        a half-precision matrix are float32, and so are the results of their methods.
       assume_a: "gen" for LU with row pivoting, or "pos" for Cholesky on a Hermitian
         positive-definite matrix, of which both triangles are given.
 

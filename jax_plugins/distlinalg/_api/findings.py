@@ -7,14 +7,13 @@ from typing import Literal
 
 from jax.sharding import AbstractMesh, NamedSharding
 
-from .. import _explanation
+from .. import _explanation, _options
 from .._plan import Shape
 from .._plan.report import format_bytes
 from .._plan.specs import default_spec
 
 type Kind = Literal["gathered", "replicated", "argument", "result"]
 
-PRODUCT = 'Use dl.matmul, or have products and transposes routed: dl.options(intercept="all").'
 ASKED = "This line asks for it. Keep the array sharded over every mesh axis."
 LOCAL = 'The local engine takes whole matrices. Use engine="auto", or shard only the batch.'
 CONSTANT = "The program holds it as a constant, beside the peak. Pass it as a sharded argument."
@@ -61,6 +60,14 @@ class Finding:
 def sharding_remedy(kind: Kind, shape: Shape, mesh: AbstractMesh) -> str:
     share = NamedSharding(mesh, default_spec(shape, mesh)).shard_shape(shape)
     return _UNEVEN if math.prod(share) * mesh.size > math.prod(shape) else _GENERAL[kind]
+
+
+def product_remedy(shape: Shape) -> str:
+    order = math.isqrt(math.prod(shape[-2:]))
+    size = f", min_size={order}" * (order < _options.current().min_size)
+    return (
+        f'Use dl.matmul, or have products and transposes routed: dl.options(intercept="all"{size}).'
+    )
 
 
 def routing_remedy(stock: _explanation.Operation) -> str:

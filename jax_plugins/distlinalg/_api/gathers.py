@@ -106,7 +106,7 @@ class _Search:
             local = (y.operands for y in self.operations if y.engine == "local")
             return findings.LOCAL if any(shape in shapes_of(y) for y in local) else None
         product = site.primitive in ("dot_general", "transpose") or x.primitive == "transpose"
-        return findings.PRODUCT if product else None
+        return findings.product_remedy(shape) if product else None
 
     def constraint(self, x: Instruction, early: Line | None) -> Line | None:
         """The line whose constraint asks for a gather, of which XLA keeps no trace.
