@@ -77,7 +77,7 @@ def matrices(name, n, dtype):
         ("solve", "float32", 12288),
         ("solve", "float64", 12301),
         ("solve", "complex128", 8192),
-        ("solve-gradient", "float64", 12288),
+        ("solve-gradient", "float64", 16384),
         ("general", "float64", 18432),
     ],
 )

@@ -67,8 +67,9 @@ def tiled_cholesky_pays(problem: Problem) -> bool:
 
 def tiled_qr_pays(problem: Problem) -> bool:
     large = problem.machine.platform == "cuda" and min(problem.operands[0]) >= _TILED_QR_ORDER
-    # In complex128 it only ties with cuSOLVER's. But jaxlib takes a batch to a far slower routine.
-    gains = problem.dtype != "complex128" or any(size != 1 for size in problem.batch)
+    # In double precision it gains little on cuSOLVER's, and may have over twice the error. But
+    # jaxlib takes a batch to a far slower routine.
+    gains = fused(problem) or any(size != 1 for size in problem.batch)
     return large and gains and problem.machine.hopper and fits(problem, 5)
 
 
