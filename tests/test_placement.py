@@ -148,3 +148,12 @@ def test_half_precision_is_computed_in_single(dtype):
     ).all()
     assert dl.matmul(a, a, preferred_element_type="float32").dtype == "float32"
     assert dl.lu_factor(a)[1].dtype == "int32"
+
+
+@pytest.mark.parametrize("explicit", ["", "xy"])
+def test_kept_factors_take_out_sharding(explicit):
+    mesh, a, spec = cpu_mesh((2, 2), explicit=explicit), positive(16), P("y", None)
+    factors = dl.factorize(dl.shard(a, mesh), assume_a="pos")
+    for found in (factors.inv(out_sharding=spec), factors.solve(np.eye(16), out_sharding=spec)):
+        assert found.sharding.is_equivalent_to(NamedSharding(mesh, spec), 2)
+        assert_close(found, np.linalg.inv(a))

@@ -15,6 +15,7 @@ from .._plan.kept import KeptLayout
 from .._routines.factorize import Factorize, Kept, layout_for
 from .._routines.reuse import Invert, LargestColumn, Slogdet, Solve
 from .arguments import align, as_system, compiled, promote, require_choice, require_square
+from .placement import OutSharding, placed
 
 
 @jax.tree_util.register_dataclass
@@ -56,13 +57,14 @@ class Factorization:
         """
         return self._kept.info
 
-    def solve(self, b: ArrayLike, *, trans: int = 0) -> jax.Array:
+    def solve(self, b: ArrayLike, *, trans: int = 0, out_sharding: OutSharding = None) -> jax.Array:
         """Solves op(a) x = b. The factors stay where they are, whatever options are in force.
 
         Args:
           b: shape (n,) or (..., n, k). Batch dimensions broadcast with those of `a`. A wider dtype
             than the factors' costs a converted copy of them, and gains no accuracy.
           trans: 0, 1 or 2, for op(a) = a, its transpose or its adjoint.
+          out_sharding: a `PartitionSpec` or `NamedSharding` for x.
 
         Returns:
           x, sharded like `b`. It is all NaN where `info` is positive, and NaN in each column in
@@ -80,7 +82,7 @@ class Factorization:
         """
         require_choice("solve", "trans", trans, (0, 1, 2))
         require_usable("solve", self, b)
-        return _solve(self._kept, b, self._layout, trans)
+        return _solve(self._kept, b, self._layout, trans, out_sharding)
 
     def slogdet(self) -> Any:
         """The determinant, which `factorize` has already found. Its derivative takes an inverse.
@@ -97,8 +99,11 @@ class Factorization:
         require_usable("slogdet", self)
         return _slogdet(self._kept, self._layout)
 
-    def inv(self) -> jax.Array:
+    def inv(self, *, out_sharding: OutSharding = None) -> jax.Array:
         """The inverse. To multiply by it, `solve` is faster and more accurate.
+
+        Args:
+          out_sharding: a `PartitionSpec` or `NamedSharding` for the inverse.
 
         Returns:
           Shape (..., n, n), sharded on Explicit axes as `a` was, and on Auto axes as by `shard`. It
@@ -109,7 +114,7 @@ class Factorization:
           [0.5  0.25]
         """
         require_usable("inv", self)
-        return _inv(self._kept, self._layout)
+        return _inv(self._kept, self._layout, out_sharding)
 
     def rcond(self) -> jax.Array:
         """Estimates 1 / (|a| |a^-1|) in the 1-norm, as LAPACK's `gecon` and `pocon`.
@@ -213,13 +218,15 @@ def _factorize(a: jax.Array, layout: KeptLayout, positive: bool) -> Kept:
 
 
 @compiled("kept", "b")
-def _solve(kept: Kept, b: ArrayLike, layout: KeptLayout, trans: int) -> jax.Array:
+def _solve(
+    kept: Kept, b: ArrayLike, layout: KeptLayout, trans: int, out_sharding: OutSharding
+) -> jax.Array:
     tiles, b = promote("solve", kept.tiles, b)
     a = jnp.empty((*kept.info.shape, layout.order, layout.order))  # Only its shape is used.
     (_, x), restore = as_system("solve", a, b, vectors=b.ndim == 1)
     operands = align("solve", tiles, x.conj() if trans == 1 else x, *_rest(kept))
     x = Solve(layout, flip=trans != 0)(*operands)
-    return restore(x.conj() if trans == 1 else x)
+    return placed(restore(x.conj() if trans == 1 else x), out_sharding)
 
 
 @compiled("kept")
@@ -229,8 +236,8 @@ def _slogdet(kept: Kept, layout: KeptLayout) -> Any:
 
 
 @compiled("kept")
-def _inv(kept: Kept, layout: KeptLayout) -> jax.Array:
-    return Invert(layout)(kept.tiles, *_rest(kept))
+def _inv(kept: Kept, layout: KeptLayout, out_sharding: OutSharding) -> jax.Array:
+    return placed(Invert(layout)(kept.tiles, *_rest(kept)), out_sharding)
 
 
 @compiled("kept")
