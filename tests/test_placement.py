@@ -157,3 +157,10 @@ def test_kept_factors_take_out_sharding(explicit):
     for found in (factors.inv(out_sharding=spec), factors.solve(np.eye(16), out_sharding=spec)):
         assert found.sharding.is_equivalent_to(NamedSharding(mesh, spec), 2)
         assert_close(found, np.linalg.inv(a))
+
+
+def test_shard_inside_jit_warns_if_an_uneven_matrix_is_returned():
+    mesh = cpu_mesh((2, 4))
+    build = jax.jit(lambda t: dl.shard(t[:, None] - t, mesh))
+    with pytest.warns(UserWarning, match="does not divide"):
+        build.lower(abstract((8191,), mesh))

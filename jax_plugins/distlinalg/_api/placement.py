@@ -13,7 +13,7 @@ from .._jax import private
 from .._jax.resharding import Axes, constrained, spec_axes
 from .._jax.shardings import mesh_of
 from .._layout import near_square
-from .._plan.specs import default_spec, warn_if_replicated
+from .._plan.specs import SHARD_SCOPE, default_spec, warn_if_replicated
 from .._routines.rearrange import Reshard
 
 type _Sharding = NamedSharding | PartitionSpec | None
@@ -154,7 +154,8 @@ def shard(array: Any, mesh: Mesh, spec: PartitionSpec | None = None) -> jax.Arra
     spec = default_spec(array.shape, mesh, uneven=uneven) if spec is None else spec
     sharding = NamedSharding(mesh, spec)
     if staged or isinstance(mesh, AbstractMesh):
-        return constrained(jnp.asarray(array), sharding)
+        with jax.named_scope(SHARD_SCOPE):
+            return constrained(jnp.asarray(array), sharding)
     if isinstance(array, jax.Array):
         return jax.device_put(array, sharding)
     # A copy, because JAX may otherwise go on using the caller's memory.

@@ -14,7 +14,7 @@ from .._api.arguments import DTYPES
 from .._api.spectra import any_svd
 from .._jax.shardings import alike, mesh_of
 from .._native import devices
-from .._plan.specs import warn_if_replicated
+from .._plan.specs import SHARD_SCOPE, warn_if_replicated
 from .._routines.cholesky import Cholesky
 from .._routines.eigh import Eigh
 from .._routines.lowering import lower_function, site_of
@@ -180,6 +180,9 @@ def warn_of_uneven_results(jaxpr: Any, routed: bool, keywords: Any) -> None:
         mesh_of(*typed),
         [aval for aval in jaxpr.out_avals if getattr(aval, "ndim", 0) > 1],
     )
-    if results and not mesh.empty and (routed or products.calls_plugin(jaxpr)):
+    placed = (x for x in jaxpr.eqns if x.primitive.name == "sharding_constraint")
+    if shard := next((x for x in placed if SHARD_SCOPE in str(x.source_info.name_stack)), None):
+        mesh = shard.params["sharding"].mesh if mesh.empty else mesh
+    if results and not mesh.empty and (routed or shard or products.calls_plugin(jaxpr)):
         for aval in results:
             warn_if_replicated(aval, mesh)

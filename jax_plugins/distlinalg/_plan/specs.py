@@ -11,6 +11,7 @@ from .report import format_bytes
 from .types import Machine, Shape
 
 # Replicating an array smaller than this is not worth a warning.
+SHARD_SCOPE = "distlinalg_shard"  # marks the constraints that `shard` makes
 _LARGE_BYTES = 1 << 24
 
 
