@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import jax.scipy.linalg as sl
+import numpy as np
 import pytest
 from support import Program, abstract, cpu_mesh, with_extras
 
@@ -111,3 +112,47 @@ def test_explicit_axes():
         program = Program(job, x := dl.shard(a, mesh))
         assert_close(program.compiled(x), a.T @ a, 1e-13)
     assert program.largest_array <= a.size / 8
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "result"),
+    [
+        ("bfloat16", "bfloat16", "bfloat16"),
+        ("float16", "float32", "float32"),
+        ("complex64", "float64", "complex128"),
+    ],
+)
+def test_products_of_mixed_and_half_types_are_routed(left, right, result):
+    a, b = (jnp.asarray(np.round(4 * random((32, 32), seed=k))) for k in (0, 1))
+    a, b = a.astype(left), b.astype(right)
+    job = lambda a, b: jax.lax.dot(a.T, b, preferred_element_type=result)
+    sharded = [dl.shard(x, cpu_mesh((2, 2))) for x in (a, b)]
+    with dl.options(intercept="all", min_size=32):
+        found, text = jax.jit(job)(*sharded), plans(job, *sharded)
+    assert "matmul(" in text and found.dtype == result
+    exact = np.asarray(a, complex).T @ np.asarray(b, complex)
+    assert_close(np.asarray(found, complex), exact, float(jnp.finfo(result).eps))
+
+
+def test_the_remedy_for_a_product_that_cannot_be_routed_is_not_to_route_it():
+    a = abstract((4096, 4096), cpu_mesh((2, 4)), "x", "y", dtype="int32")
+    with dl.options(intercept="all"):
+        findings = dl.explain(lambda a: a @ a, a).findings
+    assert findings and all("floating-point" in x.remedy for x in findings)
+
+
+def shared(a, stack):
+    return dl.matmul(stack, a), dl.matmul(a, stack), dl.solve(a, stack)
+
+
+@pytest.mark.parametrize("explicit", with_extras(["", "xy"], "xy"))
+@pytest.mark.parametrize("spec", [(None, "x", "y"), (("x", "y"),)])
+def test_a_stack_beside_one_matrix_stays_sharded(spec, explicit):
+    mesh, n = cpu_mesh((2, 2), explicit=explicit), 512
+    a, stack = positive(n, condition=10), random((8, n, n))
+    sharded = dl.shard(a, mesh), dl.shard(stack, mesh, jax.P(*spec))
+    if explicit and spec[0]:  # No type has an axis on both the batch and a side.
+        sharded = dl.shard(a, mesh, jax.P()), sharded[1]
+    program = Program(shared, *sharded)
+    assert program.largest_array <= 1.1 * stack.size / 4
+    assert_close(program.compiled(*sharded), (stack @ a, a @ stack, np.linalg.solve(a, stack)))

@@ -17,6 +17,10 @@ type Kind = Literal["gathered", "replicated", "argument", "result"]
 ASKED = "This line asks for it. Keep the array sharded over every mesh axis."
 LOCAL = 'The local engine takes whole matrices. Use engine="auto", or shard only the batch.'
 CONSTANT = "The program holds it as a constant, beside the peak. Pass it as a sharded argument."
+_UNROUTED = (
+    "Only floating-point matrices and stacks of them are routed, with one contracted dimension.\n"
+    "Write this with @, transposes of the last two dimensions, and elementwise steps."
+)
 _UNEVEN = (
     "The mesh does not divide this shape. Pad the array, or build and use it inside one jit,\n"
     "where shards may be uneven. To keep a matrix's factors, use dl.factorize."
@@ -63,8 +67,10 @@ def sharding_remedy(kind: Kind, shape: Shape, mesh: AbstractMesh) -> str:
 
 
 def product_remedy(shape: Shape) -> str:
-    order = math.isqrt(math.prod(shape[-2:]))
-    size = f", min_size={order}" * (order < _options.current().min_size)
+    order, options = math.isqrt(math.prod(shape[-2:])), _options.current()
+    size = f", min_size={order}" * (order < options.min_size)
+    if options.intercept == "all" and not size:
+        return _UNROUTED
     return (
         f'Use dl.matmul, or have products and transposes routed: dl.options(intercept="all"{size}).'
     )

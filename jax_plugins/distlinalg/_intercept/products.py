@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive, Var, jaxpr_as_fun, jaxprs_in_params
 from jax.interpreters import mlir
 
@@ -55,6 +56,11 @@ mlir.register_lowering(
 )
 
 
+def _widened(dtype: Any) -> Any:
+    """The type in which a product with such a factor is computed."""
+    return np.dtype("float32") if dtype in (jnp.bfloat16, jnp.float16) else dtype
+
+
 class _View(NamedTuple):
     """A variable, perhaps transposed or conjugated."""
 
@@ -82,15 +88,15 @@ class _Product:
         )
 
     def multiply(self, aval: Any, *factors: jax.Array) -> jax.Array:
+        dtype = np.result_type(*(_widened(x.dtype) for x in (aval, *factors)))
         a, b = (
             jnp.expand_dims(x.conj() if flip != conjugated else x, range(aval.ndim - x.ndim))
             for x, (_, flip, conjugated) in zip(factors, (self.left, self.right), strict=True)
         )
         flips = self.left.transposed, self.right.transposed
+        product = Matmul(flips, self.summed, self.exact or matrix_axes(aval), bool(self.exact))
         with under(self.options or _options.current()):
-            return Matmul(flips, self.summed, self.exact or matrix_axes(aval), bool(self.exact))(
-                a, b
-            )
+            return product(a.astype(dtype), b.astype(dtype)).astype(aval.dtype)
 
 
 def _product(equation: Any, large: bool) -> _Product | None:
@@ -106,7 +112,9 @@ def _product(equation: Any, large: bool) -> _Product | None:
     # Stacks of matrices, or a stack times one matrix.
     paired = a.ndim == b.ndim and all(tuple(x) == tuple(range(a.ndim - 2)) for x in batches)
     shared = b.ndim == 2 and not batches[0] and tuple(of_a) == (a.ndim - 1,)
-    plain = a.dtype == b.dtype == c.dtype and not c.sharding.spec.unreduced
+    floating = all(np.issubdtype(_widened(x.dtype), np.inexact) for x in (a, b, c))
+    plain = floating and min(x.dtype.itemsize for x in (a, b, c)) > 1
+    plain &= not c.sharding.spec.unreduced
     if not ((paired or shared) and plain and len(of_a) == 1 and a.ndim > 1):
         return None
     flips = of_a[0] != a.ndim - 1, of_b[0] == b.ndim - 1
@@ -182,7 +190,9 @@ def _replacement(equation: Any) -> Function | None:
 def _is_large(equation: Any, large: Large | None) -> bool:
     def squeezed(aval: Any) -> Any:
         shape = tuple(size for size in getattr(aval, "shape", ()) if size != 1)
-        return jax.ShapeDtypeStruct(shape, getattr(aval, "dtype", jnp.int32))
+        dtype = getattr(aval, "dtype", jnp.int32)
+        product = equation.primitive.name == "dot_general"
+        return jax.ShapeDtypeStruct(shape, _widened(dtype) if product else dtype)
 
     names = "dot_general", "transpose", "gather", "scatter-add"
     if large is None or equation.primitive.name not in names:

@@ -101,7 +101,7 @@ class FactoredSolve(Routine[Value]):
         if kept.size is None or site.constant[-1]:
             return self._substitute(site, b, kept)
         shared, refine = shared_dimensions(a, b), _Refine(self.system, self.flip)
-        rest = a, fold(b, shared, -1), *jax.tree.leaves((kept.rough, kept.size, kept.order))
+        rest = a, fold(site, b, shared, -1), *jax.tree.leaves((kept.rough, kept.size, kept.order))
         refined = (kept.size > 0).any()
         x, solved = lax.cond(
             refined, lambda: site.run(refine, *rest), lambda: zeros(refine.results(*rest), *rest)
@@ -115,7 +115,7 @@ class FactoredSolve(Routine[Value]):
         _, direct = lax.while_loop(lambda state: state[0], factor, start)
         return lax.cond(
             solved.all(),
-            lambda: unfold(x, shared, -1, b),
+            lambda: unfold(site, x, shared, -1, b),
             lambda: self._substitute(site, b, direct),
         )
 

@@ -95,6 +95,7 @@ class Site:
     program: object  # the same for all sites of one program
     kept: bool  # whether the first operand outlives the call, sharded as `specs` says
     constant: Sequence[bool]  # whether each operand is one
+    by_sides: bool  # whether the operands are known to be sharded by rows or columns alone
 
     def outline(self, shape: Shape, engine: str) -> _plan.Placement:
         """The devices and the engine that any routine on such a first operand would get."""
@@ -248,12 +249,13 @@ def site_of(
         devices.on_hopper(platform),
     )
     specs, open_axes = [_within(machine, axes_of(aval)) for aval in avals], typed.auto_axes
-    symbols, inferred = ctx.module_context.symbol_table, None
+    symbols, inferred, stacks = ctx.module_context.symbol_table, None, []
     if open_axes and all(isinstance(size, int) for aval in avals for size in aval.shape):
         outputs: Sequence[Any] = ctx.avals_out
         size = max(aval.size for aval in (*avals, *outputs))
         largest = (x for x, aval in zip(values, avals, strict=True) if aval.size == size)
         inferred = next(filter(None, map(inferred_axes, largest)), None)
+        stacks = [inferred_axes(x) for x, aval in zip(values, avals, strict=True) if aval.ndim > 2]
     if inferred and set(sum(inferred, ())) <= set(machine.axes):
         specs[0], open_axes = inferred, ()
     kept = is_kept(values[0]) and (not inferred or inferred == own_axes(values[0]))
@@ -261,9 +263,10 @@ def site_of(
     mesh = typed.update_axis_types(dict.fromkeys(typed.explicit_axes, AxisType.Auto))
     exporting = ctx.module_context.lowering_parameters.for_export
     constant = list(map(is_constant, values))
-    return Site(
-        name, machine, mesh, specs, open_axes, options, typed, exporting, symbols, kept, constant
-    )
+    known = [*specs, *filter(None, stacks)]
+    by_sides = any(any(x[-2:]) for x in known) and not any(any(x[:-2]) for x in known)
+    facts = kept, constant, by_sides
+    return Site(name, machine, mesh, specs, open_axes, options, typed, exporting, symbols, *facts)
 
 
 def lower(

@@ -52,12 +52,12 @@ class Matmul(Routine[Value]):
         (i, j), summed = self._outer, [a.ndim + d for d in self.summed]
         a_only, b_only = shared_dimensions(b, a), shared_dimensions(a, b)
         assert not set(summed) & set(a_only + b_only)
-        left = fold(fold(a, a_only, i), summed, -3 - i)
-        right = fold(fold(b, b_only, j), summed, -3 - j)
+        left = fold(site, fold(site, a, a_only, i), summed, -3 - i)
+        right = fold(site, fold(site, b, b_only, j), summed, -3 - j)
         c = site.run(self, left, right)
         rows = jax.ShapeDtypeStruct((*a.shape[:-2], a.shape[i], 0), a.dtype)
         cols = jax.ShapeDtypeStruct((*b.shape[:-2], 0, b.shape[j]), b.dtype)
-        return unfold(unfold(c, a_only, -2, rows), b_only, -1, cols)
+        return unfold(site, unfold(site, c, a_only, -2, rows), b_only, -1, cols)
 
     def _flipped[T](self, flip: Any, *pair: T) -> list[T]:
         return [flip(x) if adjoint else x for x, adjoint in zip(pair, self.adjoints, strict=True)]

@@ -171,7 +171,7 @@ class Permute(_Move):
     def compute(self, site: Site, a: jax.Array, order: jax.Array) -> jax.Array:
         shared = shared_dimensions(order, a)
         order = jnp.argsort(order, axis=-2).astype(jnp.int32) if self.undo else order
-        return unfold(site.run(self, fold(a, shared, -1), order), shared, -1, a)
+        return unfold(site, site.run(self, fold(site, a, shared, -1), order), shared, -1, a)
 
     def local(self, plan: Planner, *_: Shape) -> Algorithm:
         return lambda a, order: local.permute(a, order[..., 0])

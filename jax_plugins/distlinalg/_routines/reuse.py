@@ -68,7 +68,7 @@ class Solve(_Substitution):
             shared_dimensions(tiles, b),
             [_inverted(x) if self.flip else x for x in order],
         )
-        x = unfold(self.run(site, tiles, fold(b, shared, -1), *order), shared, -1, b)
+        x = unfold(site, self.run(site, tiles, fold(site, b, shared, -1), *order), shared, -1, b)
         return nan_where(_failed(info), spread_nan(x))
 
     def _solver(self, trsm: Algorithm, permute: Algorithm) -> Algorithm:

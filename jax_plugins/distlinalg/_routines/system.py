@@ -84,7 +84,7 @@ class System(Routine[Solution]):
             # Info also tells of NaN or Inf left of the diagonal, which no engine factors.
             a, good = read_first(a, (jnp.isfinite(a) | (offsets(a) >= 0)).all(-1))
         shared = shared_dimensions(a, *b) if b else ()
-        operands = a, *(fold(x, shared, -1) for x in b if x.size)
+        operands = a, *(fold(site, x, shared, -1) for x in b if x.size)
         if self.rough and not self._refines(site.place(self, *operands)):
             rough, size = zeros(self.results(a)[-2:], a)
             found = site.run(dataclasses.replace(self, rough=False), *operands)
@@ -101,7 +101,7 @@ class System(Routine[Solution]):
             found = found._replace(info=first_bad(good, found.info))
         if found.x is None:
             return found._replace(x=zeros(self.results(a, *b).x, a, *b))
-        return found._replace(x=spread_nan(unfold(found.x, shared, -1, b[0])))
+        return found._replace(x=spread_nan(unfold(site, found.x, shared, -1, b[0])))
 
     @property
     def _wants_more(self) -> bool:

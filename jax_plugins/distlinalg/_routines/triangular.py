@@ -48,7 +48,7 @@ class Substitute(Routine[Value]):
 
     def compute(self, site: Site, t: jax.Array, b: jax.Array) -> jax.Array:
         shared = shared_dimensions(t, b)
-        x = unfold(site.run(self, t, fold(b, shared, -1)), shared, -1, b)
+        x = unfold(site, site.run(self, t, fold(site, b, shared, -1)), shared, -1, b)
         return spread_nan(x) if self.strict else x
 
     def traits(self, problem: Problem) -> Traits:
