@@ -71,7 +71,9 @@ def test_the_peak_is_the_compiled_programs(name):
     assert report.workspace_bytes <= 0.2 * buffers
     if name == "products":
         assert 'intercept="all"' in named(report)["b = a @ a.T"].remedy
-        assert dl.explain(f, abstract(a.shape, MESH.abstract_mesh, "x", "y")) == report
+        with dl.options(min_size=N):
+            assert dl.explain(f, abstract(a.shape, MESH.abstract_mesh, "x", "y")) == report
+        assert f"min_size={N}" in dl.explain(f, a)
     if name == "uneven":
         ((line, finding),) = named(report).items()
         assert line == "return dl.cholesky(corner)" and finding.kind == "result"
