@@ -63,10 +63,10 @@ def test_out_sharding_gathers_nothing(shape, explicit):
             a, a, out_sharding=specs[0]
         )
 
+    large = abstract((4608, 4608), mesh, "x", "y")  # A small matrix's messages are padded.
+    assert Program(job, large).largest_array <= 1.2 * large.size / mesh.size
     a = positive(n)
-    program = Program(job, x := dl.shard(a, mesh))
-    assert program.largest_array <= 1.8 * n * n / mesh.size  # Messages are padded at this size.
-    factors, square = program.compiled(x)
+    factors, square = jax.jit(job)(dl.shard(a, mesh))
     for found, spec in zip([*factors, square], [*specs, specs[0]], strict=True):
         assert found.sharding.is_equivalent_to(NamedSharding(mesh, spec), 2)
     assert_close((factors, square), ([np.linalg.cholesky(a)] * len(specs), a @ a), 1e-12)
