@@ -18,6 +18,11 @@ DTYPES = ("float32", "float64", "complex64", "complex128")
 _HALVES = ("bfloat16", "float16")
 
 
+def widened(dtype: Any) -> Any:
+    """The type in which such an argument is computed."""
+    return np.dtype("float32") if dtype.name in _HALVES else dtype
+
+
 def narrowed[T](results: T, *arguments: Any) -> T:
     """The results of half-precision arguments, which were computed in float32, in their type."""
     types = [x.dtype for x in jax.tree.leaves(arguments) if getattr(x, "ndim", 0)]
@@ -61,7 +66,7 @@ def promote(function: str, *arguments: ArrayLike) -> list[jax.Array]:
     dtype = jnp.result_type(*arrays)
     if jnp.issubdtype(dtype, jnp.integer) or dtype == np.bool_:
         dtype = np.dtype("float64" if dtype.itemsize == 8 else "float32")
-    dtype = np.dtype("float32") if dtype.name in _HALVES else dtype
+    dtype = widened(dtype)
     if dtype.name not in DTYPES:
         raise TypeError(
             f"{function} does not support {dtype.name}. Convert the arguments with astype to "

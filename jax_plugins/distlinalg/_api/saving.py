@@ -10,6 +10,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from .. import _storage
 from .._agreement import Meeting
+from .._jax import private
 from .._jax.shardings import axes_of
 from .._plan import Axes, Machine, spread_batch
 from .._plan.kept import KeptLayout
@@ -111,7 +112,7 @@ def load(path: str | os.PathLike[str], mesh: Mesh | None) -> Factorization:
             raise TypeError(
                 f"load needs a jax.sharding.Mesh, such as make_mesh(), or None, but got {mesh!r}."
             )
-        if isinstance(jax.lax.iota("int32", 0), jax.core.Tracer):
+        if private.is_staging():
             raise TypeError("load cannot run under jit. Load first, and pass the result in.")
         _folder("load", path)
         _storage.tensorstore()

@@ -20,6 +20,7 @@ from jax.extend.core import Primitive, Var, jaxpr_as_fun, jaxprs_in_params
 from jax.interpreters import mlir
 
 from .. import _options
+from .._api.arguments import widened
 from .._jax.shardings import matrix_axes
 from .._plan import Axes
 from .._routines.lowering import lower_function
@@ -56,11 +57,6 @@ mlir.register_lowering(
 )
 
 
-def _widened(dtype: Any) -> Any:
-    """The type in which a product with such a factor is computed."""
-    return np.dtype("float32") if dtype in (jnp.bfloat16, jnp.float16) else dtype
-
-
 class _View(NamedTuple):
     """A variable, perhaps transposed or conjugated."""
 
@@ -88,7 +84,7 @@ class _Product:
         )
 
     def multiply(self, aval: Any, *factors: jax.Array) -> jax.Array:
-        dtype = np.result_type(*(_widened(x.dtype) for x in (aval, *factors)))
+        dtype = np.result_type(*(widened(x.dtype) for x in (aval, *factors)))
         a, b = (
             jnp.expand_dims(x.conj() if flip != conjugated else x, range(aval.ndim - x.ndim))
             for x, (_, flip, conjugated) in zip(factors, (self.left, self.right), strict=True)
@@ -112,7 +108,7 @@ def _product(equation: Any, large: bool) -> _Product | None:
     # Stacks of matrices, or a stack times one matrix.
     paired = a.ndim == b.ndim and all(tuple(x) == tuple(range(a.ndim - 2)) for x in batches)
     shared = b.ndim == 2 and not batches[0] and tuple(of_a) == (a.ndim - 1,)
-    floating = all(np.issubdtype(_widened(x.dtype), np.inexact) for x in (a, b, c))
+    floating = all(np.issubdtype(widened(x.dtype), np.inexact) for x in (a, b, c))
     plain = floating and min(x.dtype.itemsize for x in (a, b, c)) > 1
     plain &= not c.sharding.spec.unreduced
     if not ((paired or shared) and plain and len(of_a) == 1 and a.ndim > 1):
@@ -190,9 +186,9 @@ def _replacement(equation: Any) -> Function | None:
 def _is_large(equation: Any, large: Large | None) -> bool:
     def squeezed(aval: Any) -> Any:
         shape = tuple(size for size in getattr(aval, "shape", ()) if size != 1)
-        dtype = getattr(aval, "dtype", jnp.int32)
+        dtype = getattr(aval, "dtype", np.dtype("int32"))
         product = equation.primitive.name == "dot_general"
-        return jax.ShapeDtypeStruct(shape, _widened(dtype) if product else dtype)
+        return jax.ShapeDtypeStruct(shape, widened(dtype) if product else dtype)
 
     names = "dot_general", "transpose", "gather", "scatter-add"
     if large is None or equation.primitive.name not in names:

@@ -176,10 +176,8 @@ def warn_of_uneven_results(jaxpr: Any, routed: bool, keywords: Any) -> None:
         for aval in (*keywords["in_avals"], *keywords["out_avals"])
         if hasattr(aval, "sharding")
     ]
-    mesh, results = (
-        mesh_of(*typed),
-        [aval for aval in jaxpr.out_avals if getattr(aval, "ndim", 0) > 1],
-    )
+    mesh = mesh_of(*typed)
+    results = [aval for aval in jaxpr.out_avals if getattr(aval, "ndim", 0) > 1]
     placed = (x for x in jaxpr.eqns if x.primitive.name == "sharding_constraint")
     if shard := next((x for x in placed if SHARD_SCOPE in str(x.source_info.name_stack)), None):
         mesh = shard.params["sharding"].mesh if mesh.empty else mesh

@@ -16,7 +16,7 @@ _TILED_ORDER, _FUSED_TILED_ORDER = 16384, 6144
 # From this order on, a low-precision factor and refinement beat Cholesky; from 1.5 times it, LU.
 # A GPU's complex matrices begin at two thirds of that.
 REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
-_TILED_QR_ORDER = 512  # the same for QR
+_TILED_QR_ORDER = 512  # from which QR in tiles beats cuSOLVER's
 _WIDENED_ORDER = 2048  # Below it, double precision costs a single-precision iteration no time.
 _FUSED_ORDER = 2048  # from which a product of split factors beats a native one
 _COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows

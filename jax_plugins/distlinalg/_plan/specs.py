@@ -10,8 +10,8 @@ from .placement import spread_batch
 from .report import format_bytes
 from .types import Machine, Shape
 
-# Replicating an array smaller than this is not worth a warning.
 SHARD_SCOPE = "distlinalg_shard"  # marks the constraints that `shard` makes
+# Replicating an array smaller than this is not worth a warning.
 _LARGE_BYTES = 1 << 24
 
 
