@@ -1,6 +1,7 @@
 #include "xla_ext/common/condensed.h"
 #include "xla_ext/common/deferred.h"
 #include "xla_ext/common/eigensolver.h"
+#include "xla_ext/common/schur.h"
 #include "xla_ext/common/targets.h"
 #include "xla_ext/cuda/handles.h"
 #include "xla_ext/cuda/mp_handlers.h"
@@ -28,6 +29,7 @@ NB_MODULE(_cuda, m) {
   m.def("targets", [] {
     nb::dict targets = WithHandles(TileTargets());
     targets.update(WithHandles(EigensolverTargets()));
+    targets.update(WithHandles(SchurTargets()));
     targets.update(WithHandles(OwnTargets()));
     targets.update(VoteTargets<Stream>());
     targets.update(MpTargets());
@@ -35,6 +37,7 @@ NB_MODULE(_cuda, m) {
   });
   m.def("batch_partitionable_targets", [] {
     nb::dict targets = WithHandles(BatchedTargets());
+    targets.update(WithHandles(BatchedSchurTargets()));
     targets.update(WithHandles(OwnBatchedTargets()));
     return targets;
   });
@@ -43,6 +46,7 @@ NB_MODULE(_cuda, m) {
     Loaded<Cublas>();
     Loaded<Cusolver>();
     Loaded<CondensedLapack>();
+    Loaded<SchurLapack>();
   });
   m.def("load_cusolvermp", [] { Loaded<CusolverMp>(); });
 }

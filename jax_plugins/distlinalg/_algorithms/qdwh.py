@@ -24,6 +24,7 @@ from .._jax.buffers import after, read_first
 from .._jax.fusion import item, loop
 from .._jax.phases import phase
 from .._kernels import Kernels
+from .._kernels.noise import noise
 from .._layout import Index, Matrix
 from . import cholesky, product, triangular
 from .tiled import hermitian
@@ -52,13 +53,8 @@ def schedule(low: float, eps: float) -> tuple[np.ndarray, int]:
 
 
 def _noise(like: Matrix, seed: Index) -> jax.Array:
-    """Numbers in [-1, 1] from a hash of each entry's place."""
-    i, j = (line.indices().astype(jnp.uint32) for line in like.lines())
-    h = i[:, None] * np.uint32(0x9E3779B1) + j + jnp.uint32(seed) * np.uint32(0x632BE5AB)
-    for _ in range(3):
-        h = (h ^ (h >> 15)) * np.uint32(0x2C1B3C6D)
-    real = jnp.finfo(like.stored.dtype).dtype
-    return jnp.where(like.inside(), h.astype(real) / 2.0**31 - 1, 0)
+    rows, cols = (line.indices() for line in like.lines())
+    return jnp.where(like.inside(), noise(rows[:, None], cols, seed, like.stored.dtype), 0)
 
 
 @phase("qdwh")

@@ -94,6 +94,13 @@ def require_square(function: str, name: str, a: jax.Array) -> None:
         raise ValueError(f"{function} needs {name} of shape (..., n, n), but got {a.shape}.")
 
 
+def square(function: str, a: ArrayLike) -> jax.Array:
+    """The one argument of a function, promoted and checked."""
+    (a,) = promote(function, a)
+    require_square(function, "a matrix", a)
+    return a
+
+
 def require_choice(function: str, name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         valid = ", ".join(map(repr, choices))

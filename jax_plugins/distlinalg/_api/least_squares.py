@@ -12,6 +12,7 @@ from .. import _options
 from .._jax import private
 from .._jax.shardings import alike, broadcast_like, per_row
 from .._routines import rearrange
+from .._routines.column_pivots import pivoted
 from .._routines.eigh import Eigh
 from .._routines.matmul import matmul
 from .._routines.qr import QR
@@ -25,19 +26,24 @@ _FIRST, _SECOND, _BOTH = (True, False), (False, True), (True, True)  # which fac
 
 
 @compiled("a")
-def qr(a: ArrayLike, mode: str = "reduced", *, out_sharding: OutSharding = None) -> Any:
+def qr(
+    a: ArrayLike, mode: str = "reduced", *, pivoting: bool = False, out_sharding: OutSharding = None
+) -> Any:
     """The QR factorization, as `jnp.linalg.qr`.
 
     Args:
       a: shape (..., m, n), of any rank.
       mode: with k = min(m, n), "reduced" gives Q and R of shapes (m, k) and (k, n), and "complete"
         (m, m) and (m, n). "r" gives R alone, and "raw" NumPy's Householder form `(h, tau)`.
+      pivoting: factor `a[:, p]`, in which the longest column that is left always goes next. R's
+        diagonal then falls in modulus, down to rounding, and shows the rank.
       out_sharding: a `PartitionSpec` or `NamedSharding` for all the matrices that are returned,
         or a tuple with one for each.
 
     Returns:
-      The named tuple `(Q, R)`, or what `mode` asks for. The signs of R's diagonal may differ from
-      LAPACK's. All is NaN if `a` is not finite.
+      The named tuple `(Q, R)`, or what `mode` asks for. With `pivoting` it is `(Q, R, p)`, `(R, p)`
+      or `(h, tau, p)`. The signs of R's diagonal may differ from LAPACK's. All is NaN if `a` is not
+      finite.
 
     Raises:
       ValueError: if `a` is not a matrix, or `mode` is not valid.
@@ -55,6 +61,9 @@ def qr(a: ArrayLike, mode: str = "reduced", *, out_sharding: OutSharding = None)
     require_choice("qr", "mode", mode, ("reduced", "complete", "r", "raw", "full"))
     (a,) = promote("qr", a)
     require_matrix("qr", a)
+    if pivoting:
+        a, order = pivoted(a)
+        return *jax.tree.leaves(qr(a, mode, out_sharding=out_sharding)), order
     if mode == "raw":
         _, _, raw, tau = QR("raw", raw_axes=flipped(a))(a)
         return private.QRResult(placed(raw, out_sharding), tau)

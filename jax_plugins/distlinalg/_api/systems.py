@@ -20,20 +20,14 @@ from .arguments import (
     promote,
     require_choice,
     require_matrix,
-    require_square,
+    square,
 )
 from .placement import OutSharding, placed
 
 
-def _square(function: str, a: ArrayLike) -> jax.Array:
-    (a,) = promote(function, a)
-    require_square(function, "a matrix", a)
-    return a
-
-
 def _system(function: str, a: ArrayLike, assume_a: str, **wanted: bool) -> Solution:
     require_choice(function, "assume_a", assume_a, ("gen", "pos"))
-    return system(assume_a, **wanted)(_square(function, a))
+    return system(assume_a, **wanted)(square(function, a))
 
 
 @compiled("a", "b")
@@ -51,7 +45,8 @@ def solve(
       a: shape (..., n, n).
       b: shape (n,) or (..., n, k). Batch dimensions broadcast.
       assume_a: "gen" for LU with row pivoting, or "pos" for Cholesky on a Hermitian
-        positive-definite matrix, of which both triangles are given.
+        positive-definite matrix, of which both triangles are given. "sym" and "her" are for
+        symmetric and Hermitian matrices that may be indefinite. As in JAX, they take LU too.
       with_info: return `(x, info)`, with an `info` for each matrix of `a`, as `lu_factor` or
         `cholesky` gives it.
       out_sharding: a `PartitionSpec` or `NamedSharding` for x.
@@ -74,7 +69,7 @@ def solve(
       >>> print(*x, info)
       [1. 1.] [nan nan] [0 2]
     """
-    require_choice("solve", "assume_a", assume_a, ("gen", "pos"))
+    require_choice("solve", "assume_a", assume_a, ("gen", "sym", "her", "pos"))
     a, b = promote("solve", a, b)
     operands, restore = as_system("solve", a, b, vectors=b.ndim == 1)
     results = system(assume_a, info=bool(with_info))(*operands)
@@ -159,7 +154,7 @@ def det(a: ArrayLike, *, assume_a: str = "gen") -> jax.Array:
       0.0 [ 2. -1.] [-4.  2.]
     """
     require_choice("det", "assume_a", assume_a, ("gen", "pos"))
-    return Det(positive=assume_a == "pos")(_square("det", a)).value
+    return Det(positive=assume_a == "pos")(square("det", a)).value
 
 
 @compiled("a")

@@ -7,9 +7,10 @@ from typing import Any
 
 # jax.numpy.linalg returns these named tuples but does not export them. With types of our own,
 # lax.cond could not choose between our result and JAX's.
-from jax._src.numpy.linalg import EighResult, QRResult, SlogdetResult, SVDResult
+from jax._src.numpy.linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
 
 __all__ = [
+    "EigResult",
     "EighResult",
     "QRResult",
     "SVDResult",

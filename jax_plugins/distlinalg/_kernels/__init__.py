@@ -1,6 +1,6 @@
 """What one rank does alone, to its tiles and to whole matrices: native, or in plain `lax`."""
 
-from .interface import Buffer, Extent, Kernels, Window, dot, sweep
+from .interface import Buffer, Extent, Kernels, Window, dot, iterate, sweep
 from .native import NativeKernels
 from .portable import PortableKernels
 
@@ -12,5 +12,6 @@ __all__ = [
     "PortableKernels",
     "Window",
     "dot",
+    "iterate",
     "sweep",
 ]

@@ -162,3 +162,26 @@ def sweep(
         (np.int32(span.start), start),
     )
     bind(end)
+
+
+def iterate[S](
+    unfinished: Callable[[S], jax.Array], step: Callable[[S], S], state: S, *buffers: Buffer
+) -> S:
+    """A loop whose length and windows may depend on data. It may update `buffers` only.
+
+    If it holds a collective, `unfinished` must be the same on every rank.
+    """
+
+    def bind(arrays: list[jax.Array]) -> None:
+        for buffer, array in zip(buffers, arrays, strict=True):
+            buffer.array = array
+
+    def body(carry: tuple[S, list[jax.Array]]) -> tuple[S, list[jax.Array]]:
+        bind(carry[1])
+        with setting(enclosing_sweeps, ((0, 0),)):
+            return step(carry[0]), [buffer.array for buffer in buffers]
+
+    start = state, [buffer.array for buffer in buffers]
+    state, arrays = lax.while_loop(lambda carry: unfinished(carry[0]), body, start)
+    bind(arrays)
+    return state

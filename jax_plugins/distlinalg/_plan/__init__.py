@@ -1,6 +1,6 @@
 """From a request, a mesh, a machine and the options to a plan. It looks at no device or array."""
 
-from . import blocks, eigensolvers, methods, report
+from . import blocks, eigensolvers, methods, report, windows
 from .placement import place, spread_batch, stack_length
 from .planner import Plan, Planner, make_plan
 from .types import SMALL_ORDER, Algorithm, Axes, Machine, Placement, Problem, Request, Shape, Traits
@@ -25,4 +25,5 @@ __all__ = [
     "report",
     "spread_batch",
     "stack_length",
+    "windows",
 ]

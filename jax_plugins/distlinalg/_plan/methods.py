@@ -10,6 +10,7 @@ from .types import Placement, Problem, Shape
 
 FASTEST = "its method is the fastest, even on one device"
 NO_COPY = "it makes no copy of the matrix"
+ON_DEVICE = "the local engine would leave it to the host"
 LARGE_ORDER = 4096  # from which a copy, or a slower inverse, matters
 # From this order, Cholesky in tiles beats cuSOLVER's; and from the second on tensor cores.
 _TILED_ORDER, _FUSED_TILED_ORDER = 16384, 6144

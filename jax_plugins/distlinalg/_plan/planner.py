@@ -80,6 +80,15 @@ class Planner:
             self.steps.append(Step(name, method, provider))
         return function
 
+    def native(self, routine: str) -> NativeKernels:
+        """The kernels, for a routine that has no others."""
+        if not isinstance(self.kernels, NativeKernels):
+            raise NotImplementedError(
+                f"{routine} runs on CPUs and NVIDIA GPUs, but the platform is "
+                f"{self.machine.platform}. Put the matrix on the CPU with jax.device_put."
+            )
+        return self.kernels
+
     def _by_cusolvermp(self, shape: Shape, *, if_named: bool = False) -> bool:
         layout = self.placement.grid.cyclic(shape, min(self.block, *shape))
         engine = self.problem.options.engine if if_named else self.placement.engine

@@ -1,0 +1,107 @@
+"""Sylvester's and Lyapunov's equations, by the Schur forms of their matrices."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from .._jax.shardings import broadcast_like
+from .._kernels.failures import nan_where
+from .._kernels.scaling import magnitudes
+from . import schur_forms
+from .implicit import from_basis, solution, to_basis
+from .lowering import Site, zeros
+from .masks import finite_or_nan
+from .matmul import matmul
+from .routine import Arrays, Routine, Typed, Value
+from .schur import Schur, complex_type
+from .sylvester import Sylvester, tags
+
+
+class _Side(NamedTuple):
+    t: Value
+    z: Value
+    values: Value  # the eigenvalues, as a column
+    errors: Value  # how far rounding may have moved them
+
+
+@dataclasses.dataclass(frozen=True)
+class _Prepare(Routine[_Side]):
+    name = "schur"
+    triangular: bool
+
+    def results(self, a: Any) -> _Side:
+        n, (t, z) = a.shape[-1], Schur(triangular=self.triangular).results(a)
+        return _Side(
+            t, z, Typed((n,), complex_type(a.dtype)), Typed((n,), jnp.finfo(a.dtype).dtype)
+        )
+
+    def compute(self, site: Site, a: jax.Array) -> _Side:
+        if a.size == 0:
+            return zeros(self.results(a), a)
+        t, z = Schur(triangular=self.triangular).compute(site, a)
+        return _Side(t, z, schur_forms.eigenvalues(t), schur_forms.rounding(site, a, t, z).level)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Check(Routine[Value]):
+    """X, or NaN if it is not finite or not unique.
+
+    It takes each side's eigenvalues and their errors as columns, and then a least gap.
+    """
+
+    name, fixed_operands = "check", 5
+    discrete: bool
+
+    def results(self, x: Any, *_: Any) -> Typed:
+        return Typed(x.shape[-2:], x.dtype, (0, 1, 2, 3, 4, 5), like=0)
+
+    def compute(self, site: Site, x: jax.Array, *spectra: jax.Array) -> jax.Array:
+        a, error_a, b, error_b, least = *spectra[:2], spectra[2].mT, spectra[3].mT, spectra[4]
+        if self.discrete:
+            gap, error = a * b - 1, error_a * magnitudes(b) + magnitudes(a) * error_b
+        else:
+            gap, error = a + b, error_a + error_b
+        singular = ((magnitudes(gap) <= error) | (abs(gap) < least)).any((-2, -1))
+        return finite_or_nan(nan_where(jnp.broadcast_to(singular, x.shape[:-2]), x))
+
+    def adjoint(self, g: jax.Array, x: Any, *spectra: jax.Array) -> Arrays:
+        return [self(g, *spectra)]
+
+
+def solve(
+    a: jax.Array, b: jax.Array | None, c: jax.Array, *, discrete: bool = False, least: Any = 0
+) -> jax.Array:
+    """The X of A X + X B = C, or if `discrete` of A X B - X = C. B is A^H if it is None.
+
+    A and B may be real where C is complex. X is NaN if a gap in the spectra is below `least`.
+    """
+    prepare, flip = _Prepare(jnp.iscomplexobj(c)), b is None
+    left = prepare(lax.stop_gradient(a))
+    right = left if b is None else prepare(lax.stop_gradient(b))
+    spectra = [
+        left.values,
+        left.errors,
+        right.values.conj() if flip else right.values,
+        right.errors,
+    ]
+    least = lax.stop_gradient(jnp.full((1,) * (c.ndim - 1), least, left.errors.dtype))
+    spectra = [x[..., None] for x in (*spectra, least)]
+    a, b = (x.astype(c.dtype) for x in (a, a if b is None else b))
+
+    def operator(x: jax.Array) -> jax.Array:
+        ax = matmul(a, x, like=x)
+        other = matmul(ax if discrete else x, b, like=x, adjoints=(False, flip))
+        return other - x if discrete else other + ax
+
+    def substitute(c: jax.Array) -> jax.Array:
+        triangles = left.t, right.t, tags(1, left.t), tags(0, right.t)
+        y = Sylvester(discrete, (False, flip))(to_basis(left.z, c, right.z), *triangles)
+        return _Check(discrete)(from_basis(left.z, y, right.z), *spectra)
+
+    batch = jnp.broadcast_shapes(*(x.shape[:-2] for x in (a, b, c)))
+    if batch != c.shape[:-2]:  # The product has the batch's sharding.
+        c = broadcast_like(c, matmul(left.z, matmul(c, right.z, like=c), like=c))
+    return solution(operator, c, substitute)

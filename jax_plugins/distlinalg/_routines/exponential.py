@@ -1,0 +1,95 @@
+"""The matrix exponential and its derivatives, by scaling and squaring.
+
+The scaled matrix goes into Taylor's polynomial, so that all the work is in products. While an
+entry of the diagonal is not small, its 1 is held apart. So a block that has been scaled much further
+than it needs, as the slow part of a stiff system is, loses no digits.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from .._kernels.failures import nan_where
+from .._kernels.scaling import all_finite, power_of_two
+from . import balance, polynomials
+from .lowering import Site, zeros
+from .masks import diagonal, offsets, whole_batch
+from .polynomials import Jet, norm
+from .rearrange import adjoint
+from .routine import Arrays, Routine, Tangents, Typed, Value, add, is_array
+
+# Up to this norm, the first term that these degrees leave out is below the rounding error.
+_RADIUS, _DEGREES = 1.44, {32: 12, 64: 20}
+_MOST_SAVED = 256.0  # how much less it is scaled, at most, if its powers grow more slowly than that
+
+
+def _plus_diagonal(y: jax.Array, ones: jax.Array) -> jax.Array:
+    return y + ((offsets(y) == 0) & ones[..., None])
+
+
+def _taylor(site: Site, x: Jet) -> tuple[Jet, jax.Array]:
+    """exp(X h) - I, and the power of 2 that h is."""
+    n = x[0].shape[-1]  # The norm is taken in a unit in which it cannot overflow.
+    safe = jnp.minimum(
+        1 / power_of_two(norm(x[0] / n) / _RADIUS) / 2.0 ** math.ceil(math.log2(n)), 1
+    )
+    powers = polynomials.powers(site, [y * safe for y in x])
+    growth = jnp.maximum(norm(powers[2][0]) ** (1 / 3), norm(powers[3][0]) ** (1 / 4))
+    gain = jnp.minimum(1 / power_of_two(growth / _RADIUS), jnp.minimum(_MOST_SAVED, 1 / safe))
+    exponents = np.arange(1, _DEGREES[jnp.finfo(safe.dtype).bits] + 1)
+    coefficients = np.array([1 / math.factorial(k) for k in exponents])
+    powers = [[y * gain ** (k + 1) for y in power] for k, power in enumerate(powers)]
+    return polynomials.evaluate(site, powers, coefficients), safe * gain
+
+
+def _squared(site: Site, y: Jet, step: jax.Array) -> Jet:
+    """(I + Y)^(1 / step)"""
+
+    def square(state: tuple[Jet, jax.Array, jax.Array]) -> tuple[Jet, jax.Array, jax.Array]:
+        y, apart, step = state
+        fallen = apart & (abs(diagonal(y[0]) + 1) < 0.5)
+        y, apart = [_plus_diagonal(y[0], fallen), *y[1:]], apart & ~fallen
+        ones = apart[..., None].astype(step.dtype) + apart[..., None, :]
+        pairs = zip(polynomials.product(site, y, y), y, strict=True)
+        return [jnp.where(step < 1, new + ones * old, old) for new, old in pairs], apart, 2 * step
+
+    start = y, jnp.ones(y[0].shape[:-1], bool), step
+    y, apart, _ = lax.while_loop(lambda x: ((x[2] < 1) & (x[2] > 0)).any(), square, start)
+    return [_plus_diagonal(y[0], apart), *y[1:]]
+
+
+class Exponential(Routine[Value]):
+    """Any operands after the matrix are directions. It then gives the derivative along them all."""
+
+    name = "expm"
+
+    def results(self, a: Any, *directions: Any) -> Typed:
+        return Typed(a.shape[-2:], a.dtype, tuple(range(1 + len(directions))), like=0)
+
+    def compute(self, site: Site, *operands: jax.Array) -> jax.Array:
+        if operands[0].shape[-1] == 0:
+            return zeros(self.results(*operands), *operands)
+        d = balance.scales(operands[0], if_gainful=True)
+        a, *directions = whole_batch([balance.scaled(x, d) for x in operands])
+        # A direction would underflow or overflow with the matrix's powers, if it came in its unit.
+        units = [power_of_two(norm(x)) for x in directions]
+        y, step = _taylor(site, polynomials.jet(a, *map(jnp.divide, directions, units)))
+        x = balance.scaled(math.prod(units, start=_squared(site, y, step)[-1]), 1 / d)
+        return nan_where(~(all_finite(x) & (step[..., 0, 0] > 0)), x)
+
+    def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Value, Value]:
+        slope = None
+        for i, t in enumerate(tangents):
+            if t is not None:
+                slope = add(slope, self(*primals[: i or 1], t, *primals[i + 1 :]))
+        return self(*primals), slope
+
+    def adjoint(self, g: jax.Array, *operands: Any) -> Sequence[jax.Array | None]:
+        # Such a derivative is a sum of products, over all orders of its directions.
+        known = [x for x in operands if is_array(x)]
+        return [adjoint(self(*known, adjoint(g)))] * len(operands)

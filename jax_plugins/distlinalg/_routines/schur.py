@@ -1,0 +1,101 @@
+"""The Schur form A = Z T Z^H. A real T has a 2x2 block for each pair of complex eigenvalues."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from .._algorithms import hessenberg, isolation, multishift
+from .._algorithms.rows import Rows
+from .._jax.shardings import alike, per_column, per_row
+from .._kernels.failures import nan_where
+from .._layout import Matrix
+from .._plan import Algorithm, Planner, Shape, windows
+from . import schur_forms
+from .hessenberg import Reduction, Similarity
+from .implicit import commutator, on_diagonal, solution, to_basis
+from .lowering import Site
+from .matmul import matmul
+from .rearrange import adjoint
+from .routine import Arrays, Tangents, Typed
+from .sylvester import Sylvester, tags
+
+
+def complex_type(dtype: Any) -> np.dtype:
+    return np.result_type(dtype, np.complex64)
+
+
+@dataclasses.dataclass(frozen=True)
+class Schur(Reduction):
+    """Without `vectors`, only T's diagonal blocks are right, and there is no derivative."""
+
+    name = "schur"
+    triangular: bool = False  # whether a real matrix gets the complex form too
+
+    def results(self, a: Any) -> Similarity:
+        square = Typed(a.shape[-2:], complex_type(a.dtype) if self.triangular else a.dtype, like=0)
+        return Similarity(square, square if self.vectors else None)
+
+    def compute(self, site: Site, a: jax.Array) -> Similarity:
+        if self.triangular:
+            return Similarity(*schur_forms.triangular(*Schur().compute(site, a)))
+        return super().compute(site, a)
+
+    def distributed(self, plan: Planner, a: Shape) -> Algorithm:
+        kernels, placement = plan.native(self.name), plan.placement
+        width, window = windows.panel(placement, a[0]), windows.qr_window(placement, a[0])
+        gebal = plan.step("gebal", "permutation", isolation.permute)
+        gehrd = plan.step("gehrd", "Householder", hessenberg.reduce)
+        hseqr = plan.step("hseqr", f"multishift QR in windows of {window}", multishift.converge)
+
+        def run(a: Matrix) -> Similarity:
+            t = Rows(a)
+            ones = gebal(t, window)
+            z = t.ones_at(ones) if self.vectors else None
+            gehrd(t, z, width, kernels)
+            failed = hseqr(t, z, window, kernels)
+            return Similarity(*(x and x.like(nan_where(failed, x.array)).matrix() for x in (t, z)))
+
+        return run
+
+    def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Similarity, Similarity]:
+        # With dZ = Z W and M = Z^H dA Z, dT = M + T W - W T. W is skew-Hermitian, and its part
+        # below the blocks keeps dT's zeros there.
+        found = t, z = self(*primals)
+        m, fixed = to_basis(z, alike(tangents[0].astype(t.dtype), t), z), lax.stop_gradient(t)
+        # Each row's label is the last row of its block.
+        heads = jnp.where(on_diagonal(t, -1), fixed, 0).sum(-2) != 0
+        labels = jnp.where(on_diagonal(t), per_row(heads, t), 0).sum(-1) + _row_numbers(t)
+
+        def below(x: jax.Array) -> jax.Array:
+            return jnp.where(per_row(labels, x) > per_column(labels, x), x, 0)
+
+        def solve(x: jax.Array) -> jax.Array:
+            return Sylvester()(x, -fixed, fixed, *[tags(labels, fixed)] * 2)
+
+        lower = solution(lambda x: below(commutator(x, t)), below(m), solve)
+        if not jnp.iscomplexobj(t):
+            lower += _block_angles(t, m + commutator(t, lower - adjoint(lower)), heads)
+        w = lower - adjoint(lower)
+        dt = m + commutator(t, w)
+        return found, Similarity(dt - below(dt), matmul(z, w, like=z))
+
+
+def _row_numbers(t: jax.Array) -> jax.Array:
+    return jnp.where(on_diagonal(t), per_row(jnp.arange(t.shape[-1]), t), 0).sum(-1)
+
+
+def _block_angles(t: jax.Array, dt: jax.Array, heads: jax.Array) -> jax.Array:
+    """The subdiagonal of W, which keeps each 2x2 block's diagonal entries equal.
+
+    A block whose other entries are opposite is the same at any angle, and is not turned.
+    """
+    places = on_diagonal(t, -1) & per_column(heads, t)
+    slopes, above = (jnp.where(on_diagonal(t, k), x, 0).sum(-1) for k, x in ((0, dt), (1, t)))
+    sums = t + per_column(above, t)
+    turns = places & (abs(sums) > 32 * jnp.finfo(t.dtype).eps * abs(t))
+    drift = per_row(slopes, t) - per_column(slopes, t)
+    return jnp.where(turns, drift / jnp.where(turns, 2 * sums, 1), 0)

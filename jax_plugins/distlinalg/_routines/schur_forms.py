@@ -1,0 +1,77 @@
+"""What is read from a Schur form, and the forms that follow from it. For use at lowering."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from .._kernels.noise import noise
+from .._kernels.scaling import magnitudes
+from .lowering import Site
+from .masks import diagonal, indices, offsets, shifted, with_diagonal
+from .matmul import Matmul
+from .rearrange import Adjoint
+
+_SHAKE = 8  # eps, by up to which each entry is moved to see what rounding can do
+
+
+def _blocks(t: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """For each row of a 2x2 block [[a, b], [c, a]], the signed roots of |b| and |c|, or else 0."""
+    c = diagonal(t, -1)
+    b = jnp.where(shifted(c, -1, -1) != 0, diagonal(t, 1), 0)
+    b, c = b + shifted(b, 1, -1), c + shifted(c, -1, -1)
+    return jnp.sign(b) * jnp.sqrt(abs(b)), jnp.sqrt(abs(c))
+
+
+def eigenvalues(t: jax.Array) -> jax.Array:
+    """Of a conjugate pair, the one above the real axis comes first."""
+    if jnp.iscomplexobj(t):
+        return diagonal(t)
+    b, c = _blocks(t)
+    return lax.complex(diagonal(t), jnp.where(diagonal(t, -1) != 0, -c, c) * abs(b))
+
+
+def triangular(t: jax.Array, z: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The complex form. A rotation [[cos, i sin], [i sin, cos]] splits each block."""
+    if jnp.iscomplexobj(t):
+        return t, z
+    (b, c), second = _blocks(t), diagonal(t, -1) != 0
+    size = jnp.hypot(b, c)
+    cos, sin = (jnp.where(size == 0, y, x / size) for x, y in ((abs(b), 1), (jnp.sign(b) * c, 0)))
+
+    def rotated(x: jax.Array, axis: int, unit: complex) -> jax.Array:
+        own, other, back = (jnp.expand_dims(v, -3 - axis) for v in (cos, sin, second))
+        partners = jnp.where(back, shifted(x, 1, axis), shifted(x, -1, axis))
+        return x * own + partners * other * unit
+
+    upper = jnp.where(offsets(t) > 0, rotated(rotated(t, -1, 1j), -2, -1j), t - t)
+    return with_diagonal(upper, eigenvalues(t)), rotated(z, -1, 1j)
+
+
+def mirrored(site: Site, t: jax.Array) -> jax.Array:
+    """T^H with its rows and columns reversed, which is upper triangular again."""
+    return jnp.flip(site.run(Adjoint(), t), (-2, -1))
+
+
+class Rounding(NamedTuple):
+    """How far a Schur form may be from its matrix's, where nothing was exact by its structure."""
+
+    sample: jax.Array  # a matrix like the error of T
+    below: jax.Array  # for each eigenvalue, the largest of its row and column below the diagonal
+    level: jax.Array  # the same with the diagonal
+
+
+def rounding(site: Site, a: jax.Array, t: jax.Array, z: jax.Array) -> Rounding:
+    """From the residual, with A moved at random in its last digits."""
+    eps = jnp.finfo(a.dtype).eps
+    moved = a + a * noise(*indices(a), 1, a.dtype) * (
+        _SHAKE * eps * (1j if jnp.iscomplexobj(t) else 1)
+    )
+    sample = Matmul((True, False)).compute(site, z, Matmul().compute(site, moved, z)) - t
+    lower = jnp.where(offsets(t) < 0, magnitudes(sample), 0)
+    below = jnp.maximum(lower.max(-1), lower.max(-2))
+    # A few numbers can all be small by chance.
+    least = eps * ((z * z.conj()).real * magnitudes(diagonal(a))[..., None]).sum(-2)
+    level = jnp.maximum(jnp.maximum(below, magnitudes(diagonal(sample))), least)
+    return Rounding(sample, jnp.where(below > 0, level, 0), level)

@@ -1,0 +1,172 @@
+"""The principal square root, from the Schur form: Björck and Hammarling's method.
+
+A negative eigenvalue gets the root on the positive imaginary axis. Rounding hides whether an
+eigenvalue is zero or negative, and whether a root exists. So the root of a Schur form is probed with
+an error like the form's own, and is NaN if that would change it much.
+"""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from .._algorithms import sylvester
+from .._jax.shardings import alike, per_column, per_row
+from .._kernels.failures import nan_where
+from .._kernels.scaling import magnitudes
+from .._plan import Algorithm, Planner, Shape, windows
+from . import balance, schur_forms
+from .implicit import Linear, from_basis, solution, to_basis
+from .lowering import Site, zeros
+from .masks import diagonal, finite_or_nan, with_diagonal
+from .matmul import Matmul, matmul
+from .routine import Arrays, Routine, Tangents, Typed, Value
+from .schur import Schur, complex_type
+from .sylvester import Substitution, Sylvester, tags
+
+_DOUBT = 0.1  # the change, relative to the root, from which it is not to be trusted
+# Rounding spreads the eigenvalue of a Jordan block of order k by eps^(1 / k), across the cut.
+_ORDERS = 2, 3, 5
+
+
+class _Recurrence(Substitution):
+    name = "square_root"
+
+    def results(self, t: Any, tags: Any) -> Typed:
+        return Typed(t.shape[-2:], t.dtype, like=0)
+
+    def local(self, plan: Planner, *_: Shape) -> Algorithm:
+        return self.on_host(plan)
+
+    def distributed(self, plan: Planner, t: Shape, _: Shape) -> Algorithm:
+        size, kernels = windows.tile(plan.placement, t[0]), plan.native(self.name)
+        root = functools.partial(sylvester.square_root, size=size, kernels=kernels)
+        return plan.step("sqrtm", "substitution by tiles", root)
+
+
+def root_with(site: Site, t: jax.Array, roots: jax.Array, level: Any = None) -> jax.Array:
+    """The square root of a triangular matrix that has this diagonal."""
+    return site.run(_Recurrence(), with_diagonal(t, roots), tags(1, t, level))
+
+
+def root_slope(site: Site, u: jax.Array, change: jax.Array) -> jax.Array:
+    """How the triangular root U moves with its square."""
+    return Sylvester().compute(site, change, u, u, tags(1, u), tags(0, u))
+
+
+class Root(NamedTuple):
+    u: jax.Array
+    values: jax.Array  # the eigenvalues
+    lifted: jax.Array  # which of them count as lying on the negative axis
+    singular: jax.Array  # whether rounding could make one zero
+
+
+def _first_root(site: Site, a: jax.Array, t: jax.Array, z: jax.Array) -> Root:
+    w, rounding = diagonal(t), schur_forms.rounding(site, a, t, z)
+    eps, size = jnp.finfo(a.dtype).eps, magnitudes(t).max((-2, -1))[..., None]
+    spreads = jnp.array([0, *((64 * eps) ** (1 / k) for k in _ORDERS)], eps.dtype)
+
+    def on_cut(attempt: jax.Array) -> jax.Array:
+        reach = jnp.maximum(4 * rounding.below, (rounding.below > 0) * size * spreads[attempt])
+        return (w.real < 0) & (abs(w.imag) <= jnp.minimum(reach, -w.real))
+
+    def again(state: tuple[Root, jax.Array, jax.Array]) -> tuple[Root, jax.Array, jax.Array]:
+        last, doubtful, attempt = state
+        lifted = jnp.where(doubtful[..., None], on_cut(attempt), last.lifted)
+        roots = jnp.where(lifted, 1j * jnp.sqrt(-w), jnp.sqrt(w))
+        u = root_with(site, t, roots, 4 * rounding.level)
+        # To first order a zero eigenvalue's root would move without bound, which it does not.
+        zero = magnitudes(w) <= rounding.level
+        floored = with_diagonal(u, jnp.where(zero, jnp.sqrt(rounding.level), roots))
+        change = root_slope(site, floored, rounding.sample)
+        largest, error = (magnitudes(x).max((-2, -1)) for x in (u, change))
+        singular = (zero | (magnitudes(diagonal(change)) > _DOUBT * magnitudes(roots))).any(-1)
+        sound = (error <= _DOUBT * largest) & jnp.isfinite(largest)
+        return Root(u, w, lifted, singular), ~sound, attempt + 1
+
+    def unfinished(state: tuple[Root, jax.Array, jax.Array]) -> jax.Array:
+        last, doubtful, attempt = state
+        hope = doubtful & (on_cut(jnp.int32(len(_ORDERS))) != last.lifted).any(-1)
+        return (attempt == 0) | (hope.any() & (attempt <= len(_ORDERS)))
+
+    every = jnp.ones(w.shape[:-1], bool)
+    start = Root(t, w, jnp.zeros(w.shape, bool), every), every, jnp.int32(0)
+    found, doubtful, _ = lax.while_loop(unfinished, again, start)
+    return found._replace(u=nan_where(doubtful, found.u))
+
+
+class Function(NamedTuple):
+    """f(A) = D Z f(T) Z^H D^-1. The rest serve its derivative, and have none."""
+
+    x: Value
+    u: Value = None  # the square root of T
+    z: Value = None
+    d: Value = None
+
+
+@dataclasses.dataclass(frozen=True)
+class SchurFunction(Routine[Function]):
+    """A function with a cut along the negative axis. It is complex, even of a real matrix."""
+
+    factors: bool = False
+
+    def of_root(self, site: Site, root: Root) -> jax.Array:
+        """f(T)"""
+        raise NotImplementedError
+
+    def slope(self, u: jax.Array, change: jax.Array) -> jax.Array:
+        """Its derivative."""
+        raise NotImplementedError
+
+    def inverse_slope(self, x: jax.Array, change: jax.Array) -> jax.Array:
+        """The derivative of the inverse function, at x."""
+        raise NotImplementedError
+
+    def results(self, a: Any) -> Function:
+        square = Typed(a.shape[-2:], complex_type(a.dtype), like=0)
+        d = Typed(a.shape[-1:], jnp.finfo(a.dtype).dtype)
+        return Function(square, square, square, d) if self.factors else Function(square)
+
+    def compute(self, site: Site, a: jax.Array) -> Function:
+        if a.size == 0:
+            return zeros(self.results(a), a)
+        d = balance.scales(a, if_gainful=True)
+        b = balance.scaled(a, d)
+        t, z = Schur(triangular=True).compute(site, b)
+        root = _first_root(site, b, t, z)
+        x = Matmul((False, True)).compute(site, self.of_root(site, root), z)
+        x = balance.scaled(Matmul().compute(site, z, x), 1 / d)
+        if not jnp.iscomplexobj(a):
+            x = jnp.where(root.lifted.any(-1)[..., None, None], x, x.real)
+        x = finite_or_nan(x)
+        return Function(x, root.u, z, d) if self.factors else Function(x)
+
+    def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Function, Function]:
+        found = dataclasses.replace(self, factors=True)(*primals)
+        x, (u, z, d) = found.x, lax.stop_gradient(found[1:])
+        failed = jnp.isnan(lax.stop_gradient(x)).any((-2, -1), keepdims=True)
+
+        def solve(change: jax.Array) -> jax.Array:
+            ratios = per_column(d, change) / per_row(d, change)
+            inner = self.slope(u, to_basis(z, change * ratios, z))
+            return from_basis(z, inner, z) * jnp.where(failed, jnp.nan, 1 / ratios)
+
+        operator: Linear = functools.partial(self.inverse_slope, x)
+        slope = solution(operator, alike(tangents[0].astype(x.dtype), x), solve)
+        return found if self.factors else Function(x), Function(slope)
+
+
+class SquareRoot(SchurFunction):
+    name = "sqrtm"
+
+    def of_root(self, site: Site, root: Root) -> jax.Array:
+        return root.u
+
+    def slope(self, u: jax.Array, change: jax.Array) -> jax.Array:
+        return Sylvester()(change, u, u, tags(1, u), tags(0, u))
+
+    def inverse_slope(self, x: jax.Array, change: jax.Array) -> jax.Array:
+        return matmul(x, change, like=x) + matmul(change, x, like=x)
