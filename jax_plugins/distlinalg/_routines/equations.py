@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .._jax.buffers import after
 from .._jax.shardings import broadcast_like
-from .._kernels.failures import nan_where
 from .._kernels.scaling import magnitudes
 from . import schur_forms
 from .implicit import from_basis, solution, to_basis
@@ -64,8 +64,8 @@ class _Check(Routine[Value]):
             gap, error = a * b - 1, error_a * magnitudes(b) + magnitudes(a) * error_b
         else:
             gap, error = a + b, error_a + error_b
-        singular = ((magnitudes(gap) <= error) | (abs(gap) < least)).any((-2, -1))
-        return finite_or_nan(nan_where(jnp.broadcast_to(singular, x.shape[:-2]), x))
+        # Entry by entry, so that XLA shards the gaps as it does X.
+        return finite_or_nan(jnp.where((magnitudes(gap) <= error) | (abs(gap) < least), jnp.nan, x))
 
     def adjoint(self, g: jax.Array, x: Any, *spectra: jax.Array) -> Arrays:
         return [self(g, *spectra)]
@@ -80,7 +80,7 @@ def solve(
     """
     prepare, flip = _Prepare(jnp.iscomplexobj(c)), b is None
     left = prepare(lax.stop_gradient(a))
-    right = left if b is None else prepare(lax.stop_gradient(b))
+    right = left if b is None else prepare(after(lax.stop_gradient(b), left))
     spectra = [
         left.values,
         left.errors,

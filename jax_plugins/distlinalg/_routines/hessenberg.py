@@ -19,7 +19,7 @@ from .._plan import Algorithm, Planner, Problem, Shape, Traits, methods, windows
 from .implicit import commutator, on_diagonal, solution, to_basis
 from .lowering import Site
 from .matmul import matmul
-from .rearrange import adjoint, triangle
+from .rearrange import adjoint
 from .routine import Arrays, Routine, Tangents, Typed, Value
 
 
@@ -87,9 +87,10 @@ class Hessenberg(Reduction):
         # keeps dH's zeros, and its diagonal keeps the subdiagonal real.
         h, q = Hessenberg()(*primals)
         m, fixed = to_basis(q, alike(tangents[0], h), q), lax.stop_gradient(h)
+        outside = _on_or_below(fixed, 2)
 
         def below(x: jax.Array) -> jax.Array:
-            return jnp.where(on_diagonal(x, -1), 0, triangle(x, lower=True, diagonal=0))
+            return jnp.where(outside, x, 0)
 
         lower = solution(lambda x: below(commutator(x, h)), below(m), lambda x: _Turn()(x, fixed))
         w = lower - adjoint(lower)
@@ -97,7 +98,7 @@ class Hessenberg(Reduction):
         if jnp.iscomplexobj(h):
             slope, size = (jnp.where(on_diagonal(h, -1), x, 0).sum(-1) for x in (dh.imag, h.real))
             turns = slope / jnp.where(size == 0, 1, size)
-            angles = 1j * jnp.where(_through(h), per_column(turns, h), 0).sum(-1)
+            angles = 1j * jnp.where(_on_or_below(h, 0), per_column(turns, h), 0).sum(-1)
             w += jnp.where(on_diagonal(w), per_row(angles, w), 0)
             dh += h * (per_column(angles, h) - per_row(angles, h))
         slopes = Similarity(dh - below(dh), matmul(q, w, like=q))
@@ -106,10 +107,9 @@ class Hessenberg(Reduction):
         )
 
 
-def _through(x: jax.Array) -> jax.Array:
-    """The lower triangle, for cumulative sums."""
+def _on_or_below(x: jax.Array, depth: int) -> jax.Array:
     index = jnp.arange(x.shape[-1])
-    return per_row(index, x) >= per_column(index, x)
+    return per_row(index, x) >= per_column(index + depth, x)
 
 
 @dataclasses.dataclass(frozen=True)

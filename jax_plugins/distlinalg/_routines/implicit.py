@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._jax.shardings import broadcast_like, per_column, per_row, typed_like
+from .._jax.shardings import per_column, per_row, typed_like
 from .matmul import matmul
 
 type Linear = Callable[[jax.Array], jax.Array]
@@ -52,8 +52,3 @@ def on_diagonal(x: jax.Array, offset: int = 0) -> jax.Array:
     """Which entries of a square matrix lie so far right of the diagonal."""
     index = jnp.arange(x.shape[-1])
     return per_row(index + offset, x) == per_column(index, x)
-
-
-def by_rows(x: jax.Array, chosen: jax.Array, like: jax.Array) -> jax.Array:
-    """The sum of the chosen entries in each row, typed as a vector is."""
-    return broadcast_like(jnp.where(chosen, x, 0).sum(-1), like)

@@ -69,9 +69,10 @@ class Schur(Reduction):
         # Each row's label is the last row of its block.
         heads = jnp.where(on_diagonal(t, -1), fixed, 0).sum(-2) != 0
         labels = jnp.where(on_diagonal(t), per_row(heads, t), 0).sum(-1) + _row_numbers(t)
+        outside = per_row(labels, fixed) > per_column(labels, fixed)
 
         def below(x: jax.Array) -> jax.Array:
-            return jnp.where(per_row(labels, x) > per_column(labels, x), x, 0)
+            return jnp.where(outside, x, 0)
 
         def solve(x: jax.Array) -> jax.Array:
             return Sylvester()(x, -fixed, fixed, *[tags(labels, fixed)] * 2)

@@ -148,9 +148,9 @@ class SchurFunction(Routine[Function]):
         found = dataclasses.replace(self, factors=True)(*primals)
         x, (u, z, d) = found.x, lax.stop_gradient(found[1:])
         failed = jnp.isnan(lax.stop_gradient(x)).any((-2, -1), keepdims=True)
+        ratios = per_column(d, z) / per_row(d, z)
 
         def solve(change: jax.Array) -> jax.Array:
-            ratios = per_column(d, change) / per_row(d, change)
             inner = self.slope(u, to_basis(z, change * ratios, z))
             return from_basis(z, inner, z) * jnp.where(failed, jnp.nan, 1 / ratios)
 
