@@ -10,12 +10,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._jax.fusion import item
+from .._jax.fusion import item, largest, total
 from .._jax.phases import phase
-from .._kernels import Buffer, Kernels, dot, iterate, scaling
+from .._kernels import Buffer, Kernels, iterate, scaling
 from .._layout import Index, Matrix
 from .householder import reflector
-from .rows import Rows, span, within
+from .rows import Rows, span, times, within
 
 
 class _Choice(NamedTuple):
@@ -30,36 +30,39 @@ def order(matrix: Matrix, width: int, kernels: Kernels) -> jax.Array:
     (m, n), x = matrix.shape, Rows(matrix.H)  # Each row of x is a column, conjugated.
     steps, limits, index = min(m, n), jnp.finfo(x.dtype), jnp.arange(x.height, dtype=jnp.int32)
 
+    def combined(rows: Buffer, weights: jax.Array) -> jax.Array:
+        return times(kernels, rows.whole.H, weights.conj()).conj()
+
     def panel(choice: _Choice) -> _Choice:
         first, turns, _ = choice
         left = x.line.pick(turns == n)[:, None] & within(x.width, first, m)
-        largest = x.grid.max(jnp.where(left, scaling.magnitudes(x.array), 0).max())
-        unit = 1 / scaling.power_of_two(largest)
+        size = x.grid.max(largest(jnp.where(left, scaling.magnitudes(x.array), 0), 0, 1))
+        unit = 1 / scaling.power_of_two(size)
 
         def squared(y: jax.Array) -> jax.Array:
             return (y * unit * (y * unit).conj()).real
 
-        exact = x.whole_rows(jnp.where(left, squared(x.array), 0).sum(1))
+        exact = x.whole_rows(total(jnp.where(left, squared(x.array), 0), 1))
         # x has yet to lose F^T V.
         v, f = (Buffer.zeros((width, size), x.dtype) for size in (x.width, x.line.local_size))
 
         def reliable(choice: _Choice) -> jax.Array:
-            was = jnp.where(choice.turns == n, exact, 0).max()
-            cancelled = (choice.squares.max() < limits.eps**0.5 * was) & (choice.k > first)
+            was = largest(jnp.where(choice.turns == n, exact, 0), 0)
+            cancelled = (largest(choice.squares, 0) < limits.eps**0.5 * was) & (choice.k > first)
             return (choice.k < jnp.minimum(first + width, steps)) & ~cancelled
 
         def take_one(choice: _Choice) -> _Choice:
             k, turns, squares = choice
             p = jnp.argmax(squares).astype(jnp.int32)
             here = x.line.local(p)
-            row = x.read((here, 0), (1, x.width))[0] - dot(item(f.array, here, axis=1), v.array)
+            row = x.read((here, 0), (1, x.width))[0] - combined(v, item(f.array, here, axis=1))
             new, tau, _ = reflector(x.grid.broadcast(row, x.line.owns(p)).conj(), k)
             product, cols = Buffer.zeros((x.line.local_size, 1), x.dtype), span(k, m)
             kernels.gemm(1, x[:, cols], Buffer(new[:, None])[cols, :], product.whole, beta=0)
-            weights = tau * (product.array[:, 0] - dot(dot(v.array, new), f.array))
+            weights = tau * (product.array[:, 0] - combined(f, times(kernels, v.whole, new)))
             f.write((k - first, 0), weights[None])
             v.write((k - first, 0), new.conj()[None])
-            r = x.columns(k, 1)[:, 0] - dot(item(v.array, k, axis=1), f.array)
+            r = x.columns(k, 1)[:, 0] - combined(f, item(v.array, k, axis=1))
             turns, squares = jnp.where(index == p, k, turns), squares - x.whole_rows(squared(r))
             return _Choice(k + 1, turns, jnp.where(turns == n, jnp.maximum(squares, 0), -1))
 

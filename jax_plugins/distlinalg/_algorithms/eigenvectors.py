@@ -9,9 +9,9 @@ import jax.numpy as jnp
 
 from .._jax.fusion import item, slice_in_dim, update_in_dim
 from .._jax.phases import phase
-from .._kernels import Buffer, Kernels, dot, iterate, scaling
+from .._kernels import Buffer, Kernels, iterate, scaling
 from .._layout import Index, Matrix
-from .rows import Rows, span, within
+from .rows import Rows, span, times, within
 
 
 @phase("eigenvectors")
@@ -19,7 +19,7 @@ def left(matrix: Matrix, size: int, kernels: Kernels) -> Matrix:
     """For a matrix that is `normalized`."""
     t, n, limits = Rows(matrix), matrix.shape[0], jnp.finfo(matrix.stored.dtype)
     mine, y = t.line.indices(), t.like(jnp.zeros_like(t.array))
-    values = jnp.take_along_axis(t.array, mine[:, None], 1)[:, 0]
+    values = t.line.pick(t.band(0)[:, 0])
     # A smaller gap is rounding. This one in its place keeps a repeated value's vector finite.
     least = jnp.maximum(limits.eps * scaling.magnitudes(values), limits.tiny / limits.eps)
 
@@ -28,19 +28,21 @@ def left(matrix: Matrix, size: int, kernels: Kernels) -> Matrix:
         strip = t.in_order(t.strip(start, size), start)
         tile = slice_in_dim(strip, start, size, 1)
 
-        def entry(j: Index, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        def entry(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             # The panel is transposed. From j on, it has the earlier panels' terms of Y T.
-            (panel, scale), column = state, item(tile, j, axis=1)
-            terms = item(panel, j) + dot(jnp.where(within(size, lo - start, j), column, 0), panel)
+            j, panel, scale = state
+            column = item(tile, j, axis=1)
+            earlier = jnp.where(within(size, lo - start, j), column, 0)
+            terms = item(panel, j) + times(kernels, Buffer(panel).whole.H, earlier.conj()).conj()
             gap = values - item(column, j)
             gap = jnp.where(scaling.magnitudes(gap) < least, least, gap)
             room = scaling.magnitudes(gap) / scaling.magnitudes(terms)
             factor = jnp.where(room < 1, scaling.power_of_two(room), 1)
             new = jnp.where(mine < start + j, terms * factor / gap, mine == start + j)
-            return update_in_dim(panel * factor, new[None], j, 0), scale * factor
+            return j + 1, update_in_dim(panel * factor, new[None], j, 0), scale * factor
 
-        state = y.columns(start, size).T, jnp.ones_like(least)
-        panel, scale = jax.lax.fori_loop(lo - start, hi - start, entry, state)
+        state = lo - start, y.columns(start, size).T, jnp.ones_like(least)
+        _, panel, scale = iterate(lambda state: state[0] < hi - start, entry, state)
         y.array *= scale[:, None]
         y.write((0, start), panel.T)
         rows, own, later = y.rows(0, hi), span(lo - start, hi - start), span(hi, n)

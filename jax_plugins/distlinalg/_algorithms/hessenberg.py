@@ -1,79 +1,74 @@
 """Reduces a square matrix to upper Hessenberg form: A = Q H Q^H.
 
-These are the steps of LAPACK's `gehrd`: 10 n^3 / 3 flops, a fifth of them in products with a vector,
-and two collectives to a column. Q takes 2 n^3 flops more, and no message.
+These are the steps of LAPACK's `gehrd`: 10 n^3 / 3 flops, a fifth of them in products with a
+vector, and two collectives to a column. Q takes 2 n^3 flops more, and no message.
 """
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 
-from .._jax.fusion import item, loop
+from .._jax.fusion import item, last, loop
 from .._jax.phases import phase
-from .._kernels import Buffer, Kernels, dot, sweep
+from .._kernels import Buffer, Kernels, Window, dot, sweep
 from .._layout import Index, Matrix, ceil_div
 from .householder import reflector
-from .rows import Rows, span, within
+from .rows import Rows, span, times, within
 
 
 def _reflector(x: jax.Array, head: Index) -> tuple[jax.Array, jax.Array, jax.Array]:
     """As in LAPACK, it is the identity if x has its form already."""
-    v, tau, beta = reflector(x, head)
-    index, alpha = jnp.arange(len(x)), item(x, head)
-    needless = (alpha.imag == 0) & ~((index > head) & (x != 0)).any()
+    (v, tau, beta), alpha = reflector(x, head), item(x, head)
+    needless = (alpha.imag == 0) & (last(x != 0) <= head)
     return v, jnp.where(needless, 0, tau), jnp.where(needless, alpha.real, beta)
 
 
 class _Panel:
-    """Its reflectors are I - V T V^H, and Y is A V T. Each of their vectors is a row here."""
+    """Its reflectors are I - V T V^H, and Y is A V T. V and Y are held as their adjoints."""
 
     def __init__(self, a: Rows, first: Index, width: int, kernels: Kernels):
         self.a, self.first, self.kernels = a, first, kernels
-        self.v, self.t = (Buffer.zeros((width, size), a.dtype) for size in (a.width, width))
-        self.my_v, self.y = (Buffer.zeros((width, a.line.local_size), a.dtype) for _ in "VY")
+        self.vh, self.t = (Buffer.zeros((width, size), a.dtype) for size in (a.width, width))
+        self.my_vh, self.yh = (Buffer.zeros((width, a.line.local_size), a.dtype) for _ in "VY")
 
     def add_column(self, c: Index, betas: Buffer) -> None:
         """Brings column c up to date, and finds its reflector. Y is wrong above the panel."""
-        a, j, n = self.a, self.first + c, self.a.shape[0]
-        v, my_v, y, t = self.v.array, self.my_v.array, self.y.array, self.t.array
-        x = a.columns(j, 1)[:, 0] - dot(item(v, j, axis=1).conj(), y)
-        x -= dot(dot(a.grid.sum(dot(my_v, x.conj())), t).conj(), my_v)
-        new, tau, beta = _reflector(a.whole_rows(x), j + 1)
-        new = jnp.where(j + 1 < n, new, 0)
+        a, j, n, apply = self.a, self.first + c, self.a.shape[0], partial(times, self.kernels)
+        vh, my_vh, yh, t = (x.whole for x in (self.vh, self.my_vh, self.yh, self.t))
+        x = a.columns(j, 1)[:, 0] - apply(yh.H, item(self.vh.array, j, axis=1))
+        x -= apply(my_vh.H, apply(t.H, a.grid.sum(apply(my_vh, x))))
+        v, tau, beta = _reflector(a.whole_rows(x), j + 1)
 
         rows, cols = a.rows(self.first, n), span(jnp.minimum(j + 1, n), n)
-        product = Buffer.zeros((a.line.local_size, 1), a.dtype)
-        self.kernels.gemm(1, a[rows, cols], Buffer(new[:, None])[cols, :], product[rows, :], beta=0)
-        overlaps = dot(v, new.conj()).conj()
-        self.y.write((c, 0), tau * (product.array[:, 0] - dot(overlaps, y))[None])
-        self.t.write(
-            (0, c), tau * jnp.where(within(len(t), c, c + 1), 1, -dot(t, overlaps))[:, None]
-        )
-        self.v.write((c, 0), new[None])
-        self.my_v.write((c, 0), a.line.pick(new)[None])
+        av = Buffer.zeros((a.line.local_size, 1), a.dtype)
+        self.kernels.gemm(1, a[rows, cols], Buffer(v[:, None])[cols, :], av[rows, :], beta=0)
+        overlaps = apply(vh, v)
+        y = tau * (av.array[:, 0] - apply(yh.H, overlaps))
+        column = tau * jnp.where(within(len(overlaps), c, c + 1), 1, -apply(t, overlaps))
+        self.t.write((0, c), column[:, None])
+        for buffer, row in ((self.yh, y), (self.vh, v), (self.my_vh, a.line.pick(v))):
+            buffer.write((c, 0), row.conj()[None])
         betas.write((0, j + 1), beta[None, None])
 
-    def _product(self, x: Rows, stop: Index) -> Buffer:
-        """X V T, in the rows before `stop`."""
-        rows, cols = x.rows(0, stop), span(self.first, x.shape[1])
-        y = Buffer.zeros((x.line.local_size, len(self.t.array)), x.dtype)
-        tv = Buffer(dot(self.t.array.T, self.v.array).conj())
-        self.kernels.gemm(1, x[rows, cols], tv[:, cols].H, y[rows, :], beta=0)
-        return y
+    def _product(self, a: Window, b: Window) -> Buffer:
+        c = Buffer.zeros(b.buffer.array.shape, self.a.dtype)
+        self.kernels.gemm(1, a, b, c.whole, beta=0)
+        return c
 
     def apply(self, q: Rows | None) -> None:
-        a, n, kernels = self.a, self.a.shape[0], self.kernels
-        rows, cols, vh = a.rows(self.first, n), span(self.first, n), Buffer(self.v.array.conj())
+        a, n, gemm, vh = self.a, self.a.shape[0], self.kernels.gemm, self.vh
+        rows, cols = a.rows(self.first, n), span(self.first, n)
         # A -= Y V^H, and the same for Q
-        above = (a.line.indices() < self.first)[:, None]
-        y = Buffer(jnp.where(above, self._product(a, self.first).array, self.y.array.T))
-        kernels.gemm(-1, y.whole, vh[:, cols], a[:, cols])
-        if q is not None:
-            kernels.gemm(-1, self._product(q, n).whole, vh[:, cols], q[:, cols])
+        tvh, y = self._product(self.t.whole.H, vh.whole), self.yh
+        for x, stop in [(a, self.first), *([] if q is None else [(q, n)])]:
+            gemm(1, tvh[:, cols], x[x.rows(0, stop), cols].H, y[:, x.rows(0, stop)], beta=0)
+            gemm(-1, y.whole.H, vh[:, cols], x[:, cols])
         # A -= V T^H V^H A
-        my_vh, w = Buffer(self.my_v.array.conj()), Buffer.zeros(vh.array.shape, a.dtype)
-        kernels.gemm(1, my_vh[:, rows], a[rows, cols], w[:, cols], beta=0)
-        w, vt = Buffer(a.grid.sum(w.array)), Buffer(dot(self.t.array, my_vh.array))
-        kernels.gemm(-1, vt[:, rows].H, w[:, cols], a[rows, cols])
+        w = Buffer.zeros(vh.array.shape, a.dtype)
+        gemm(1, self.my_vh[:, rows], a[rows, cols], w[:, cols], beta=0)
+        w, tvh = Buffer(a.grid.sum(w.array)), self._product(self.t.whole, self.my_vh.whole)
+        gemm(-1, tvh[:, rows].H, w[:, cols], a[rows, cols])
 
 
 @phase("hessenberg")
@@ -84,7 +79,7 @@ def reduce(a: Rows, q: Rows | None, width: int, kernels: Kernels) -> None:
 
     def step(k: Index) -> None:
         panel = _Panel(a, k * width, width, kernels)
-        vectors = panel.v, panel.my_v, panel.y, panel.t
+        vectors = panel.vh, panel.my_vh, panel.yh, panel.t
         sweep(width, lambda c: panel.add_column(c, betas), a, betas, *vectors)
         panel.apply(q)
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._jax.fusion import item, loop, take
+from .._jax.fusion import first, item, last, loop, take, total
 from .._jax.phases import phase
 from .._layout import ceil_div
 from .rows import Rows
@@ -18,8 +18,8 @@ def _places(a: Rows) -> jax.Array:
     """Numbers that sort the rows into their new order."""
     n, array, mine = a.shape[0], a.array, a.line.indices()
     index = jnp.arange(a.height, dtype=jnp.int32)
-    filled = ((array != 0) & (mine[:, None] != index)).astype(jnp.float32)
-    counts = a.grid.sum(jnp.stack([a.line.spread(filled.sum(1)), filled.sum(0)]))
+    filled = ((array != 0) & (mine[:, None] != index)).astype(jnp.int32)
+    counts = a.grid.sum(jnp.stack([a.line.spread(total(filled, 1)), total(filled, 0)]))
 
     def bare(counts: jax.Array, places: jax.Array) -> jax.Array:
         return (counts == 0) & (places == 0)
@@ -27,20 +27,22 @@ def _places(a: Rows) -> jax.Array:
     def remove(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         counts, places, left = state
         rows, cols = bare(counts, places)
-        last_row = jnp.where(rows, index, -1).max()
-        k = jnp.where(last_row >= 0, last_row, jnp.where(cols, index, n).min())
+        last_row = last(rows)
+        k = jnp.where(last_row >= 0, last_row, first(cols))
         row = jnp.where(a.line.owns(k), item(array, a.line.local(k)), 0)
         lines = jnp.stack([a.line.spread(item(array, k, axis=1)), row]) != 0
         places = jnp.where(index == k, jnp.where(last_row >= 0, left, -left), places)
         return counts - a.grid.sum(lines.astype(counts.dtype)), places, left - 1
 
     start = counts, jnp.where(index < n, 0, n + 1).astype(jnp.int32), jnp.int32(n)
-    return lax.while_loop(lambda state: bare(*state[:2]).any(), remove, start)[1]
+    return lax.while_loop(
+        lambda state: last(jnp.logical_or(*bare(*state[:2]))) >= 0, remove, start
+    )[1]
 
 
 @phase("isolate")
 def permute(a: Rows, window: int) -> jax.Array:
-    """Overwrites A by P^T A P. Returns the column of each of my rows' ones in P."""
+    """Overwrites A by P^T A P. Returns the row of each column's one in P."""
     order = jnp.argsort(_places(a), stable=True, dtype=jnp.int32)
     source, line = a.array, a.line
 
@@ -52,7 +54,7 @@ def permute(a: Rows, window: int) -> jax.Array:
         rows = take(a.share(run, start), order, 1)
         return lax.dynamic_update_slice_in_dim(result, rows, a.first(start), 0)
 
-    moves = (order != jnp.arange(len(order))).any()
+    moves = last(order != jnp.arange(len(order))) >= 0
     steps = range(ceil_div(a.height, window))
     a.array = lax.cond(moves, lambda: loop(steps, fetch, source), lambda: source)
-    return line.pick(jnp.argsort(order, dtype=jnp.int32))
+    return order

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._jax.fusion import slice_in_dim, take, update_in_dim
+from .._jax.fusion import first, last, slice_in_dim, take, update_in_dim
 from .._jax.phases import phase
 from .._kernels import Buffer, NativeKernels, iterate, schur
 from .._layout import Index
@@ -33,11 +33,10 @@ class _Iteration:
     def __init__(self, h: Rows, z: Rows | None, size: int, kernels: NativeKernels):
         self.h, self.z, self.size, self.kernels = h, z, size, kernels
         self.buffers = [h] if z is None else [h, z]
-        self.index = jnp.arange(h.height, dtype=jnp.int32)
 
     def top(self, splits: jax.Array, row: Index) -> jax.Array:
         """Where the unreduced block that holds this row begins."""
-        return jnp.where(splits & (self.index <= row), self.index, 0).max()
+        return last(splits & within(len(splits), 0, row + 1)).clip(0)
 
     def transform(
         self,
@@ -58,9 +57,9 @@ class _Iteration:
         h.write((h.first(start), start), h.share(window, start))
 
         n, inner = h.shape[0], span(lo - start, hi - start)
-        first, stop = (self.top(progress.splits, lo), progress.end) if self.z is None else (0, n)
+        top, stop = (self.top(progress.splits, lo), progress.end) if self.z is None else (0, n)
         # H(lo:hi, hi:) = U^H H(lo:hi, hi:), where the strip's rows are not in their order.
-        mixer = take(h.share(u.conj().T, start), jnp.argsort(h.places(start, size)), 1)
+        mixer = take(h.share(u.conj().T, start), h.stacking(start, size), 1)
         mine, later = (
             span(h.first(lo) - h.first(start), h.first(hi) - h.first(start)),
             span(hi, stop),
@@ -69,13 +68,13 @@ class _Iteration:
             1, Buffer(mixer)[mine, :], Buffer(strip)[:, later], h[h.rows(lo, hi), later], beta=0
         )
         # H(:lo, lo:hi) = H(:lo, lo:hi) U, and the same for all of Z
-        for x, rows in zip(self.buffers, (h.rows(first, lo), h.rows(0, n)), strict=False):
+        for x, rows in zip(self.buffers, (h.rows(top, lo), h.rows(0, n)), strict=False):
             panel = Buffer(x.columns(start, size))
             kernels.gemm(
                 1, panel[rows, inner], Buffer(u)[inner, inner], x[rows, span(lo, hi)], beta=0
             )
 
-        splits = update_in_dim(progress.splits, jnp.diagonal(window, -1) == 0, start + 1, 0)
+        splits = update_in_dim(progress.splits, window.ravel()[size :: size + 1] == 0, start + 1, 0)
         return progress._replace(splits=splits), rest
 
     def sweep(self, progress: _Progress, shifts: jax.Array, bulges: Index) -> _Progress:
@@ -111,7 +110,7 @@ class _Iteration:
         # The window needs the column before it, and reaches up to a split if there is one.
         highest = jnp.where(end <= size, 0, end - size + 1)
         usual = jnp.where(stalled < _STALLED_TO_WIDEN, end - max(1, 3 * size // 4), 0)
-        split = jnp.where(splits & within(len(splits), highest, end), self.index, end).min()
+        split = first(splits & within(len(splits), highest, end))
         lo = jnp.minimum(split, jnp.maximum(usual, highest))
 
         def find(window: jax.Array, start: Index) -> Sequence[jax.Array]:
@@ -133,11 +132,11 @@ def converge(h: Rows, z: Rows | None, window: int, kernels: NativeKernels) -> ja
     Without z, only the blocks on the diagonal are right. A window has 8 rows or more, or all.
     """
     iteration = _Iteration(h, z, window, kernels)
-    start = _Progress(h.subdiagonal() == 0, jnp.int32(h.shape[0]), jnp.int32(0))
-    last = iterate(
+    start = _Progress(h.band(-1)[:, 0] == 0, jnp.int32(h.shape[0]), jnp.int32(0))
+    found = iterate(
         lambda x: (x.end > 0) & (x.stalled < _MOST_STALLED),
         iteration.turn,
         start,
         *iteration.buffers,
     )
-    return last.end > 0
+    return found.end > 0

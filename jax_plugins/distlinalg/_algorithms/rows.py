@@ -7,16 +7,24 @@ right needs no message, and one from the left needs the rows that it mixes.
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from .._jax.buffers import full
 from .._jax.fusion import take
-from .._kernels import Buffer
+from .._kernels import Buffer, Kernels, Window
 from .._layout import LARGEST_INDEX, Axis, Index, Layout, LocalAxis, Matrix, TileRange, ceil_div
 
 
 def span(lo: Index, hi: Index) -> TileRange:
     """Entries lo, ..., hi - 1 of a dimension that is whole."""
     return TileRange(LocalAxis(LARGEST_INDEX, 1, 1, 0), lo, hi)
+
+
+def times(kernels: Kernels, a: Window, x: jax.Array) -> jax.Array:
+    """The product of a whole buffer, or its adjoint, and a vector. XLA's is slow on CPUs."""
+    y = Buffer.zeros((a.buffer.contents.shape[a.adjoint], 1), x.dtype)
+    kernels.gemm(1, a, Buffer(x[:, None]).whole, y.whole, beta=0)
+    return y.array[:, 0]
 
 
 def within(size: int, lo: Index, hi: Index) -> jax.Array:
@@ -43,9 +51,9 @@ class Rows(Buffer):
     def like(self, local: jax.Array) -> "Rows":
         return Rows(self._origin.with_local(local.astype(self.dtype)))
 
-    def ones_at(self, columns: jax.Array) -> "Rows":
-        """Another matrix, with a one in each of my rows, in these columns."""
-        ones = columns[:, None] == jnp.arange(self.width, dtype=jnp.int32)
+    def ones_at(self, rows: jax.Array) -> "Rows":
+        """Another matrix, with a one in each column, in these rows."""
+        ones = self.line.indices()[:, None] == rows
         return self.like(jnp.where(ones, full((), 1, self.dtype, self.array), 0))
 
     def rows(self, lo: Index, hi: Index) -> TileRange:
@@ -63,11 +71,11 @@ class Rows(Buffer):
         """From my rows of an array that has as many as this matrix, all of them."""
         return jnp.swapaxes(self.grid.gather(mine), 0, 1).reshape(-1, *mine.shape[1:])
 
-    def subdiagonal(self) -> jax.Array:
-        """Entry (i, i - 1) for each row i, on every rank. The first is zero."""
-        i = self.line.indices()
-        found = jnp.take_along_axis(self.array, jnp.maximum(i - 1, 0)[:, None], 1, mode="clip")
-        return self.whole_rows(jnp.where(i > 0, found[:, 0], 0))
+    def band(self, *offsets: int) -> jax.Array:
+        """Entries (i, i + offset) for each row i, or zeros, on every rank."""
+        columns = self.line.indices()[:, None] + np.int32(offsets)
+        found = jnp.take_along_axis(self.array, columns.astype(jnp.uint32), 1, mode="clip")
+        return self.whole_rows(jnp.where((columns >= 0) & (columns < self.width), found, 0))
 
     # The rest are for a run of rows from `start` on, whose length the ranks divide.
 
@@ -75,18 +83,25 @@ class Rows(Buffer):
         """From my rows of the run, all of them: rank by rank, and not in their order."""
         return self.grid.gather(mine).reshape(-1, mine.shape[1])
 
-    def places(self, start: Index, size: int) -> jax.Array:
-        """Where each row of the run is in such a stack."""
-        turn, offset = np.divmod(np.arange(size, dtype=np.int32), self.ranks)
-        return (start + offset) % self.ranks * (size // self.ranks) + turn
+    def stacking(self, start: Index, size: int) -> jax.Array:
+        """Which row of the run each of such a stack is."""
+        rank, turn = np.divmod(np.arange(size, dtype=np.int32), size // self.ranks)
+        return self._skipped(start, rank) + turn * self.ranks
+
+    def _skipped(self, start: Index, rank: Index) -> jax.Array:
+        """How many rows of the run come before this rank's first."""
+        ahead = rank - lax.rem(jnp.int32(start), jnp.int32(self.ranks))
+        return jnp.where(ahead < 0, ahead + self.ranks, ahead)
 
     def in_order(self, stack: jax.Array, start: Index) -> jax.Array:
-        return take(stack, self.places(start, len(stack))) if self.ranks > 1 else stack
+        turn, offset = np.divmod(np.arange(len(stack), dtype=np.int32), self.ranks)
+        owners = self._skipped(self.ranks - start % self.ranks, offset)
+        return take(stack, owners * (len(stack) // self.ranks) + turn) if self.ranks > 1 else stack
 
     def share(self, run: jax.Array, start: Index) -> jax.Array:
         """My rows of a run that is in order."""
         turns = np.arange(0, len(run), self.ranks, dtype=np.int32)
-        return take(run, (self.line.me - start) % self.ranks + turns) if self.ranks > 1 else run
+        return take(run, self._skipped(start, self.line.me) + turns) if self.ranks > 1 else run
 
     def strip(self, start: Index, size: int) -> jax.Array:
         """The stack of this matrix's own rows."""

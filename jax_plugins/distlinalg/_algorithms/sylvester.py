@@ -19,7 +19,7 @@ class _Triangle(Rows):
     def __init__(self, t: Matrix, tags: Matrix, size: int, kernels: NativeKernels):
         super().__init__(t)
         self.size, self.kernels = min(size, self.height), kernels
-        self.paired = jnp.append(self.subdiagonal() != 0, False)  # whether a row ends a 2x2 block
+        self.paired = jnp.append(self.band(-1)[:, 0] != 0, False)  # whether a row ends a 2x2 block
         self.tags = jnp.pad(tags.replicated().local, ((0, self.height - t.shape[0]), (0, 0)))
 
     def tile(self, lo: Index, hi: Index) -> tuple[Index, jax.Array, jax.Array]:

@@ -45,7 +45,7 @@ def hessenberg(
       >>> print(h[:, 0].round(3))
       [ 1. -5.  0.]
     """
-    h, q = Hessenberg(bool(calc_q))(square("hessenberg", a))
+    h, q, _ = Hessenberg(bool(calc_q))(square("hessenberg", a))
     return placed((h, q) if calc_q else h, out_sharding)
 
 
@@ -77,7 +77,7 @@ def schur(
       [1.+2.j 1.-2.j]
     """
     require_choice("schur", "output", output, ("real", "complex"))
-    t, z = Schur(triangular=output == "complex")(square("schur", a))
+    t, z, _ = Schur(triangular=output == "complex")(square("schur", a))
     return placed((t, z), out_sharding)
 
 

@@ -27,7 +27,7 @@ def read_first[T](array: jax.Array, read: T) -> tuple[jax.Array, T]:
     return lax.optimization_barrier((array, read))
 
 
-def materialized(x: jax.Array) -> jax.Array:
+def materialized[T](x: T) -> T:
     """With a reshape fused into it, an elementwise step that follows could not work in place."""
     return lax.optimization_barrier(x)
 

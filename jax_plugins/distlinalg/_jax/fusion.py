@@ -38,6 +38,17 @@ def reduce_at_once(
     )
 
 
+def last(mask: jax.Array) -> jax.Array:
+    """The index of the last True in a vector, or -1."""
+    index = jnp.where(mask, jnp.arange(len(mask), dtype=jnp.int32), -1)
+    return reduce_at_once((0,), (lax.max, index, -1), (lax.min, index, 0))[0]
+
+
+def first(mask: jax.Array) -> jax.Array:
+    """The index of the first, or the length."""
+    return len(mask) - 1 - last(mask[::-1])
+
+
 def loop[T](steps: range, body: Callable[[jax.Array, T], T], state: T) -> T:
     """As `lax.fori_loop`, with a 32-bit counter that no step has to convert or to offset."""
 
@@ -49,6 +60,11 @@ def loop[T](steps: range, body: Callable[[jax.Array, T], T], state: T) -> T:
     )[0][1]
 
 
-def largest(x: jax.Array, axis: int) -> jax.Array:
+def largest(x: jax.Array, *axes: int) -> jax.Array:
     """The maximum, in one fusion. XLA would cut a reduction that stands alone into stages."""
-    return reduce_at_once((axis,), (lax.max, x, -jnp.inf), (lax.min, x, jnp.inf))[0]
+    return reduce_at_once(axes, (lax.max, x, -jnp.inf), (lax.min, x, jnp.inf))[0]
+
+
+def total(x: jax.Array, *axes: int) -> jax.Array:
+    """The sum, in one fusion that stores no term."""
+    return reduce_at_once(axes, (lax.add, x, 0), (lax.add, x, 0))[0]

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .._jax.fusion import largest, total
 from .._kernels.scaling import magnitudes, power_of_two
 
 _MOST_PASSES = 200
@@ -30,9 +31,9 @@ def scales(a: jax.Array, *, if_gainful: bool = False) -> jax.Array:
     def improve(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         exponents, _, passes = state
         size = sizes(jnp.exp2(exponents))
-        ratios = jnp.log2(size.sum(-1)) - jnp.log2(size.sum(-2))
+        ratios = jnp.log2(total(size, -1)) - jnp.log2(total(size, -2))
         goal = jnp.clip(exponents + jnp.where(jnp.isfinite(ratios), ratios / 4, 0), -bound, bound)
-        moves = (abs(goal - exponents) > 1 / 4).any(-1, keepdims=True)
+        moves = largest(abs(goal - exponents), -1)[..., None] > 1 / 4
         return jnp.where(moves, goal, exponents), moves.any(), passes + 1
 
     start = jnp.zeros(a.shape[:-1], limits.dtype), jnp.bool_(True), jnp.int32(0)
@@ -40,5 +41,5 @@ def scales(a: jax.Array, *, if_gainful: bool = False) -> jax.Array:
     d = power_of_two(jnp.exp2(exponents - 0.5))
     if not if_gainful:
         return d
-    gains = _GAIN * sizes(d).sum((-2, -1)) < magnitudes(a).sum((-2, -1))
+    gains = _GAIN * total(sizes(d), -2, -1) < total(magnitudes(a), -2, -1)
     return jnp.where(gains[..., None], d, 1)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._algorithms import eigenvectors
+from .._jax.fusion import total
 from .._jax.shardings import alike, broadcast_like, per_column, per_row
 from .._kernels import scaling
 from .._kernels.failures import nan_where
@@ -49,12 +50,9 @@ class _LeftVectors(Computation[Value]):
 
 
 def _normalized(v: jax.Array) -> jax.Array:
-    rows, size = indices(v)[0], abs(v)
-    largest = size.max(-2, keepdims=True)
-    leads = rows == jnp.where(size == largest, rows, v.shape[-2]).min(-2, keepdims=True)
-    phase = jnp.where(leads, v, 0).sum(-2, keepdims=True) / largest
-    v = jnp.where(leads, 1, v * (phase.conj() / largest))
-    return v / jnp.sqrt((v * v.conj()).real.sum(-2, keepdims=True))
+    leads = indices(v)[0] == jnp.argmax(abs(v), -2, keepdims=True)
+    v = jnp.where(leads, 1, v * (1 / total(jnp.where(leads, v, 0), -2))[..., None, :])
+    return v * lax.rsqrt(total((v * v.conj()).real, -2))[..., None, :]
 
 
 def _in_pairs(v: jax.Array, values: jax.Array) -> jax.Array:
@@ -82,15 +80,15 @@ class Eig(Routine[Eigenpairs]):
             return site.run(self, a)
         d = balance.scales(a)
         b, scale = scaling.normalized(balance.scaled(a, d))
-        t, z = site.run(Schur(self.left or self.right), b)
-        values, left, right = schur_forms.eigenvalues(t), None, None
+        t, z, band = site.run(Schur(self.left or self.right, banded=True), b)
+        values, left, right = schur_forms.eigenvalues(band), None, None
 
         def finished(v: jax.Array) -> jax.Array:
             v = v if jnp.iscomplexobj(a) else _in_pairs(_normalized(v), values)
             return nan_where(jnp.isnan(scale), _normalized(v))
 
         if z is not None:
-            t, z = schur_forms.triangular(t, z)
+            t, z = schur_forms.triangular(t, z, band)
         if self.left:
             y = site.run(_LeftVectors(), t)
             left = finished(Matmul((False, True)).compute(site, z, y) / d[..., None])

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._jax.buffers import after
+from .._jax.buffers import after, materialized
 from .._jax.shardings import broadcast_like
 from .._kernels.scaling import magnitudes
 from . import schur_forms
@@ -23,7 +23,7 @@ from .sylvester import Sylvester, tags
 class _Side(NamedTuple):
     t: Value
     z: Value
-    values: Value  # the eigenvalues, as a column
+    values: Value  # the eigenvalues
     errors: Value  # how far rounding may have moved them
 
 
@@ -33,7 +33,7 @@ class _Prepare(Routine[_Side]):
     triangular: bool
 
     def results(self, a: Any) -> _Side:
-        n, (t, z) = a.shape[-1], Schur(triangular=self.triangular).results(a)
+        n, (t, z, _) = a.shape[-1], Schur(triangular=self.triangular).results(a)
         return _Side(
             t, z, Typed((n,), complex_type(a.dtype)), Typed((n,), jnp.finfo(a.dtype).dtype)
         )
@@ -41,8 +41,10 @@ class _Prepare(Routine[_Side]):
     def compute(self, site: Site, a: jax.Array) -> _Side:
         if a.size == 0:
             return zeros(self.results(a), a)
-        t, z = Schur(triangular=self.triangular).compute(site, a)
-        return _Side(t, z, schur_forms.eigenvalues(t), schur_forms.rounding(site, a, t, z).level)
+        t, z, band = Schur(triangular=self.triangular, banded=True).compute(site, a)
+        errors = schur_forms.rounding(site, a, t, z).level
+        # All at once, so that nothing else begins while this holds its products.
+        return materialized(_Side(t, z, schur_forms.eigenvalues(band), errors))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """The matrix exponential and its derivatives, by scaling and squaring.
 
 The scaled matrix goes into Taylor's polynomial, so that all the work is in products. While an
-entry of the diagonal is not small, its 1 is held apart. So a block that has been scaled much further
-than it needs, as the slow part of a stiff system is, loses no digits.
+entry of the diagonal is not small, its 1 is held apart. So a block that has been scaled much
+further than it needs, as the slow part of a stiff system is, loses no digits.
 """
 
 import math
@@ -14,11 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._kernels.failures import nan_where
-from .._kernels.scaling import all_finite, power_of_two
+from .._kernels.scaling import power_of_two
 from . import balance, polynomials
 from .lowering import Site, zeros
-from .masks import diagonal, offsets, whole_batch
+from .masks import diagonal, finite_or_nan, offsets, whole_batch
 from .polynomials import Jet, norm
 from .rearrange import adjoint
 from .routine import Arrays, Routine, Tangents, Typed, Value, add, is_array
@@ -80,7 +79,7 @@ class Exponential(Routine[Value]):
         units = [power_of_two(norm(x)) for x in directions]
         y, step = _taylor(site, polynomials.jet(a, *map(jnp.divide, directions, units)))
         x = balance.scaled(math.prod(units, start=_squared(site, y, step)[-1]), 1 / d)
-        return nan_where(~(all_finite(x) & (step[..., 0, 0] > 0)), x)
+        return finite_or_nan(jnp.where(step > 0, x, jnp.nan))
 
     def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Value, Value]:
         slope = None

@@ -18,6 +18,7 @@ from .._layout import Grid, Matrix
 from .._plan import Algorithm, Planner, Problem, Shape, Traits, methods, windows
 from .implicit import commutator, on_diagonal, solution, to_basis
 from .lowering import Site
+from .masks import diagonal
 from .matmul import matmul
 from .rearrange import adjoint
 from .routine import Arrays, Routine, Tangents, Typed, Value
@@ -28,6 +29,7 @@ class Similarity(NamedTuple):
 
     form: Value
     basis: Value = None
+    band: Value = None  # the form's three middle diagonals, row by row, where a caller needs them
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,11 +46,11 @@ class Reduction(Routine[Similarity]):
         if a.size == 0:
             return site.run(self, a)
         a, scale = scaling.normalized(a)
-        form, basis = site.run(self, a)
-        failed = jnp.isnan(scale)
+        form, basis, band = site.run(self, a)
         return Similarity(
-            nan_where(failed, form * scale[..., None, None]),
-            nan_where(failed, basis) if self.vectors else None,
+            form * scale[..., None, None],
+            nan_where(jnp.isnan(scale), basis) if self.vectors else None,
+            None if band is None else band * scale[..., None],
         )
 
     def traits(self, problem: Problem) -> Traits:
@@ -62,7 +64,9 @@ class Reduction(Routine[Similarity]):
 
         def run(a: jax.Array) -> Similarity:
             basis = [(a.shape[-2:], a.dtype)]
-            return Similarity(*batched_call(self.name, [a], basis, overwrites=1, peers=peers))
+            form, q = batched_call(self.name, [a], basis, overwrites=1, peers=peers)
+            band = jnp.stack([diagonal(form, k) for k in (-1, 0, 1)], -1)
+            return Similarity(form, q, band.reshape(*a.shape[:-2], 3 * a.shape[-1]))
 
         return plan.step(self.name, "LAPACK on the host", run, "native")
 
@@ -76,7 +80,7 @@ class Hessenberg(Reduction):
 
         def run(a: Matrix) -> Similarity:
             h = Rows(a)
-            q = h.ones_at(h.line.indices()) if self.vectors else None
+            q = h.ones_at(jnp.arange(h.width)) if self.vectors else None
             gehrd(h, q, width, kernels)
             return Similarity(h.matrix(), q and q.matrix())
 
@@ -85,7 +89,7 @@ class Hessenberg(Reduction):
     def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Similarity, Similarity]:
         # With dQ = Q W and M = Q^H dA Q, dH = M + H W - W H. W is skew-Hermitian. Its lower part
         # keeps dH's zeros, and its diagonal keeps the subdiagonal real.
-        h, q = Hessenberg()(*primals)
+        h, q, _ = Hessenberg()(*primals)
         m, fixed = to_basis(q, alike(tangents[0], h), q), lax.stop_gradient(h)
         outside = _on_or_below(fixed, 2)
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .._jax.fusion import total
 from .._kernels.failures import nan_where
-from .._kernels.scaling import all_finite
 
 
 def indices(a: jax.Array) -> list[jax.Array]:
@@ -23,7 +23,7 @@ def offsets(a: jax.Array) -> jax.Array:
 
 def diagonal(a: jax.Array, offset: int = 0) -> jax.Array:
     """Entry (i, i + offset) for each row i, or zero. `jnp.diagonal` would gather the matrix."""
-    return jnp.where(offsets(a) == offset, a, 0).sum(-1)
+    return total(jnp.where(offsets(a) == offset, a, 0), -1)
 
 
 def with_diagonal(a: jax.Array, values: jax.Array) -> jax.Array:
@@ -37,7 +37,7 @@ def shifted(a: jax.Array, by: int, axis: int) -> jax.Array:
 
 
 def finite_or_nan(x: jax.Array) -> jax.Array:
-    return nan_where(~all_finite(x), x)
+    return nan_where(total(x - x, -2, -1) != 0, x)
 
 
 def spread_nan(x: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._jax.fusion import largest, total
 from .lowering import Site
 from .matmul import Matmul
 
@@ -44,12 +45,8 @@ def powers(site: Site, x: Jet) -> list[Jet]:
 
 
 def evaluate(site: Site, powers: Sequence[Jet], coefficients: np.ndarray) -> Jet:
-    """The sum of coefficients[k - 1] X^k, by Paterson and Stockmeyer's Horner rule in X^4.
-
-    The coefficients may begin with a batch.
-    """
-    table = jnp.asarray(coefficients, jnp.finfo(powers[0][0].dtype).dtype)
-    table = jnp.moveaxis(table.reshape(*table.shape[:-1], -1, POWERS, 1, 1), (-4, -3), (0, 1))
+    """The sum of coefficients[k - 1] X^k, by Paterson and Stockmeyer's Horner rule in X^4."""
+    table = jnp.asarray(coefficients.reshape(-1, POWERS), jnp.finfo(powers[0][0].dtype).dtype)
 
     def group(weights: jax.Array) -> Jet:
         return [
@@ -65,4 +62,4 @@ def evaluate(site: Site, powers: Sequence[Jet], coefficients: np.ndarray) -> Jet
 
 def norm(x: jax.Array) -> jax.Array:
     """The 1-norm, with room to broadcast against the matrices."""
-    return abs(x).sum(-2, keepdims=True).max(-1, keepdims=True)
+    return largest(total(abs(x), -2), -1)[..., None, None]

@@ -34,15 +34,18 @@ class Schur(Reduction):
 
     name = "schur"
     triangular: bool = False  # whether a real matrix gets the complex form too
+    banded: bool = False
 
     def results(self, a: Any) -> Similarity:
         square = Typed(a.shape[-2:], complex_type(a.dtype) if self.triangular else a.dtype, like=0)
-        return Similarity(square, square if self.vectors else None)
+        band = Typed((3 * a.shape[-1],), a.dtype) if self.banded else None
+        return Similarity(square, square if self.vectors else None, band)
 
     def compute(self, site: Site, a: jax.Array) -> Similarity:
-        if self.triangular:
-            return Similarity(*schur_forms.triangular(*Schur().compute(site, a)))
-        return super().compute(site, a)
+        if not self.triangular:
+            return super().compute(site, a)
+        found = Schur(banded=True).compute(site, a)
+        return Similarity(*schur_forms.triangular(*found), found.band if self.banded else None)
 
     def distributed(self, plan: Planner, a: Shape) -> Algorithm:
         kernels, placement = plan.native(self.name), plan.placement
@@ -57,14 +60,16 @@ class Schur(Reduction):
             z = t.ones_at(ones) if self.vectors else None
             gehrd(t, z, width, kernels)
             failed = hseqr(t, z, window, kernels)
-            return Similarity(*(x and x.like(nan_where(failed, x.array)).matrix() for x in (t, z)))
+            for x in filter(None, (t, z)):
+                x.array = nan_where(failed, x.array)
+            return Similarity(t.matrix(), z and z.matrix(), t.band(-1, 0, 1)[: a.shape[0]].ravel())
 
         return run
 
     def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Similarity, Similarity]:
         # With dZ = Z W and M = Z^H dA Z, dT = M + T W - W T. W is skew-Hermitian, and its part
         # below the blocks keeps dT's zeros there.
-        found = t, z = self(*primals)
+        found = t, z, _ = self(*primals)
         m, fixed = to_basis(z, alike(tangents[0].astype(t.dtype), t), z), lax.stop_gradient(t)
         # Each row's label is the last row of its block.
         heads = jnp.where(on_diagonal(t, -1), fixed, 0).sum(-2) != 0

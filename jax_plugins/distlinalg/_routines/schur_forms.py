@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .._jax.buffers import after
+from .._jax.fusion import largest, total
 from .._kernels.noise import noise
 from .._kernels.scaling import magnitudes
 from .lowering import Site
@@ -16,27 +18,30 @@ from .rearrange import Adjoint
 _SHAKE = 8  # eps, by up to which each entry is moved to see what rounding can do
 
 
-def _blocks(t: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """For each row of a 2x2 block [[a, b], [c, a]], the signed roots of |b| and |c|, or else 0."""
-    c = diagonal(t, -1)
-    b = jnp.where(shifted(c, -1, -1) != 0, diagonal(t, 1), 0)
-    b, c = b + shifted(b, 1, -1), c + shifted(c, -1, -1)
-    return jnp.sign(b) * jnp.sqrt(abs(b)), jnp.sqrt(abs(c))
+def _blocks(band: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """For the rows of each block [[a, b], [c, a]], the signed roots of |b| and |c|, or else zeros.
+
+    Also gives which rows are the second of their block.
+    """
+    c = band[..., ::3]
+    b = jnp.where(shifted(c, -1, -1) != 0, band[..., 2::3], 0)
+    b, second, c = b + shifted(b, 1, -1), c != 0, c + shifted(c, -1, -1)
+    return jnp.sign(b) * jnp.sqrt(abs(b)), jnp.sqrt(abs(c)), second
 
 
-def eigenvalues(t: jax.Array) -> jax.Array:
+def eigenvalues(band: jax.Array) -> jax.Array:
     """Of a conjugate pair, the one above the real axis comes first."""
-    if jnp.iscomplexobj(t):
-        return diagonal(t)
-    b, c = _blocks(t)
-    return lax.complex(diagonal(t), jnp.where(diagonal(t, -1) != 0, -c, c) * abs(b))
+    if jnp.iscomplexobj(band):
+        return band[..., 1::3]
+    b, c, second = _blocks(band)
+    return lax.complex(band[..., 1::3], jnp.where(second, -c, c) * abs(b))
 
 
-def triangular(t: jax.Array, z: jax.Array) -> tuple[jax.Array, jax.Array]:
+def triangular(t: jax.Array, z: jax.Array, band: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The complex form. A rotation [[cos, i sin], [i sin, cos]] splits each block."""
     if jnp.iscomplexobj(t):
         return t, z
-    (b, c), second = _blocks(t), diagonal(t, -1) != 0
+    b, c, second = _blocks(band)
     size = jnp.hypot(b, c)
     cos, sin = (jnp.where(size == 0, y, x / size) for x, y in ((abs(b), 1), (jnp.sign(b) * c, 0)))
 
@@ -46,7 +51,7 @@ def triangular(t: jax.Array, z: jax.Array) -> tuple[jax.Array, jax.Array]:
         return x * own + partners * other * unit
 
     upper = jnp.where(offsets(t) > 0, rotated(rotated(t, -1, 1j), -2, -1j), t - t)
-    return with_diagonal(upper, eigenvalues(t)), rotated(z, -1, 1j)
+    return with_diagonal(upper, eigenvalues(band)), rotated(z, -1, 1j)
 
 
 def mirrored(site: Site, t: jax.Array) -> jax.Array:
@@ -64,14 +69,14 @@ class Rounding(NamedTuple):
 
 def rounding(site: Site, a: jax.Array, t: jax.Array, z: jax.Array) -> Rounding:
     """From the residual, with A moved at random in its last digits."""
-    eps = jnp.finfo(a.dtype).eps
+    eps, a = jnp.finfo(a.dtype).eps, after(a, z)
     moved = a + a * noise(*indices(a), 1, a.dtype) * (
         _SHAKE * eps * (1j if jnp.iscomplexobj(t) else 1)
     )
     sample = Matmul((True, False)).compute(site, z, Matmul().compute(site, moved, z)) - t
     lower = jnp.where(offsets(t) < 0, magnitudes(sample), 0)
-    below = jnp.maximum(lower.max(-1), lower.max(-2))
+    below = jnp.maximum(largest(lower, -1), largest(lower, -2))
     # A few numbers can all be small by chance.
-    least = eps * ((z * z.conj()).real * magnitudes(diagonal(a))[..., None]).sum(-2)
+    least = eps * total((z * z.conj()).real * magnitudes(diagonal(a))[..., None], -2)
     level = jnp.maximum(jnp.maximum(below, magnitudes(diagonal(sample))), least)
     return Rounding(sample, jnp.where(below > 0, level, 0), level)

@@ -1,8 +1,8 @@
 """The principal square root, from the Schur form: Björck and Hammarling's method.
 
 A negative eigenvalue gets the root on the positive imaginary axis. Rounding hides whether an
-eigenvalue is zero or negative, and whether a root exists. So the root of a Schur form is probed with
-an error like the form's own, and is NaN if that would change it much.
+eigenvalue is zero or negative, and whether a root exists. So the root of a Schur form is probed
+with an error like the form's own, and is NaN if that would change it much.
 """
 
 import dataclasses
@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._algorithms import sylvester
+from .._jax.fusion import largest
 from .._jax.shardings import alike, per_column, per_row
 from .._kernels.failures import nan_where
 from .._kernels.scaling import magnitudes
@@ -64,9 +65,9 @@ class Root(NamedTuple):
     singular: jax.Array  # whether rounding could make one zero
 
 
-def _first_root(site: Site, a: jax.Array, t: jax.Array, z: jax.Array) -> Root:
-    w, rounding = diagonal(t), schur_forms.rounding(site, a, t, z)
-    eps, size = jnp.finfo(a.dtype).eps, magnitudes(t).max((-2, -1))[..., None]
+def _first_root(site: Site, a: jax.Array, t: jax.Array, z: jax.Array, w: jax.Array) -> Root:
+    rounding = schur_forms.rounding(site, a, t, z)
+    eps, size = jnp.finfo(a.dtype).eps, largest(magnitudes(t), -2, -1)[..., None]
     spreads = jnp.array([0, *((64 * eps) ** (1 / k) for k in _ORDERS)], eps.dtype)
 
     def on_cut(attempt: jax.Array) -> jax.Array:
@@ -82,9 +83,9 @@ def _first_root(site: Site, a: jax.Array, t: jax.Array, z: jax.Array) -> Root:
         zero = magnitudes(w) <= rounding.level
         floored = with_diagonal(u, jnp.where(zero, jnp.sqrt(rounding.level), roots))
         change = root_slope(site, floored, rounding.sample)
-        largest, error = (magnitudes(x).max((-2, -1)) for x in (u, change))
+        norm, error = (largest(magnitudes(x), -2, -1) for x in (u, change))
         singular = (zero | (magnitudes(diagonal(change)) > _DOUBT * magnitudes(roots))).any(-1)
-        sound = (error <= _DOUBT * largest) & jnp.isfinite(largest)
+        sound = (error <= _DOUBT * norm) & jnp.isfinite(norm)
         return Root(u, w, lifted, singular), ~sound, attempt + 1
 
     def unfinished(state: tuple[Root, jax.Array, jax.Array]) -> jax.Array:
@@ -135,8 +136,8 @@ class SchurFunction(Routine[Function]):
             return zeros(self.results(a), a)
         d = balance.scales(a, if_gainful=True)
         b = balance.scaled(a, d)
-        t, z = Schur(triangular=True).compute(site, b)
-        root = _first_root(site, b, t, z)
+        t, z, band = Schur(triangular=True, banded=True).compute(site, b)
+        root = _first_root(site, b, t, z, schur_forms.eigenvalues(band))
         x = Matmul((False, True)).compute(site, self.of_root(site, root), z)
         x = balance.scaled(Matmul().compute(site, z, x), 1 / d)
         if not jnp.iscomplexobj(a):

@@ -128,3 +128,31 @@ def polar(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:
     u, p = answer
     asymmetry = _residual(dot(p, b), _adjoint_times(p, b), b)
     return _orthogonality(u, b) + _residual(dot(u, dot(p, b)), dot(a, b), b) + asymmetry
+
+
+def schur(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+    t, z = answer
+    # What must be zero: all below the subdiagonal, and one of any two neighbours on it.
+    sub = abs(t.diagonal(-1))
+    stray = jnp.minimum(sub[1:], sub[:-1]).max(initial=0)
+    product = dot(z, dot(jnp.triu(t, -1), b))
+    return _orthogonality(z, b) + _residual(dot(a, dot(z, b)), product, b) + stray
+
+
+def eig(answer: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+    """The trace shows whether the eigenvalues are all there."""
+    w, v = answer
+    lengths = abs(jnp.linalg.norm(v, axis=0) - 1).max()
+    trace = abs(w.sum() - a.trace()) / len(a)
+    return _residual(dot(a, dot(v, b)), dot(v, w * b), b) + lengths + trace
+
+
+def square_root(x: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
+    """Relative to the square of the root's norm."""
+    xb = dot(x, b)
+    return _residual(dot(x, xb), dot(a, b), xb * (jnp.linalg.norm(xb) / jnp.linalg.norm(b)))
+
+
+def exponential(x: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
+    """The forward error, against Taylor's series."""
+    return _residual(dot(x, b), lax.fori_loop(0, 25, lambda k, y: b + dot(a, y) / (25 - k), b), b)

@@ -67,6 +67,13 @@ def known_spectrum(n: int, dtype: str, mesh: Mesh, condition: float) -> tuple[An
 general = functools.partial(positive, shift=7)
 
 
+def ginibre(n: int, dtype: str, mesh: Mesh, _: float) -> tuple[Any, Any]:
+    """Normal entries. The eigenvalues fill a disc."""
+    made, b = recipe(n, dtype, mesh, 1)
+    draw = lambda key: jax.random.normal(key, (n, n), dtype) / math.sqrt(4 * n)
+    return jax.jit(draw, out_shardings=made.sharding)(jax.random.key(0)), b
+
+
 def many_sides(n: int, dtype: str, mesh: Mesh, condition: float, share: int = 8) -> tuple[Any, Any]:
     a, _ = positive(n, dtype, mesh, condition)
     shape = n, mesh.size * math.ceil(n / share / mesh.size)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.linalg
 import numpy as np
+import scipy.linalg
 
 from ... import _api as dl
 from . import checks, inputs
@@ -32,6 +33,7 @@ class Job:
     batch: int | None = None
     jaxmg: tuple[str, int] | None = None  # its function, and how many of (a, b) that takes
     scalapack: str | None = None
+    scipy: Function | None = None  # of a alone, for what stock JAX lacks on GPUs
     gpu_peers: tuple[tuple[str, Function], ...] = ()  # other ways in stock JAX
 
     def mapped(self) -> "Job":
@@ -79,6 +81,7 @@ _SOLVE = Job(_solve, _stock_solve, checks.solution, flops=1 / 3, jaxmg=("potrs",
 _SMALL: dict[str, Any] = {"make": inputs.general, "cpu_order": 1024, "gpu_order": 4096}
 _TALL: dict[str, Any] = {"make": inputs.tall, "cpu_order": 2**16, "gpu_order": 2**20}
 _SPECTRUM: dict[str, Any] = {"make": inputs.known_spectrum, "cpu_order": 2048, "gpu_order": 16384}
+_GENERAL: dict[str, Any] = {"make": inputs.ginibre, "cpu_order": 2048}
 _LOWEST = 256
 _by_polar = _of_a(jax.lax.linalg.svd, algorithm=jax.lax.linalg.SvdAlgorithm.POLAR)
 
@@ -208,6 +211,27 @@ JOBS = {
         cpu_order=1024,
         gpu_order=8192,
     ),
+    "eig": Job(_of_a(dl.eig), _of_a(jnp.linalg.eig), checks.eig, gpu_order=8192, **_GENERAL),
+    "schur": Job(
+        _of_a(dl.schur),
+        _of_a(jax.scipy.linalg.schur),
+        checks.schur,
+        gpu_order=4096,
+        scalapack="hseqr",
+        scipy=scipy.linalg.schur,
+        **_GENERAL,
+    ),
+    "sqrtm": Job(
+        _of_a(dl.sqrtm),
+        _of_a(jax.scipy.linalg.sqrtm),
+        checks.square_root,
+        gpu_order=4096,
+        scipy=scipy.linalg.sqrtm,
+        **_GENERAL | {"cpu_order": 512},  # Stock JAX's takes minutes beyond that.
+    ),
+    "expm": Job(
+        _of_a(dl.expm), _of_a(jax.scipy.linalg.expm), checks.exponential, gpu_order=8192, **_GENERAL
+    ),
     # On GPUs its order comes from their memory. It runs only if it is named.
     "capacity": Job(
         _built(_solve), _built(_stock_solve), _built(checks.solution), 1 / 3, inputs.recipe
@@ -225,6 +249,7 @@ JOBS |= {
         ("eigh", "float32", 8192),
         ("polar", "float32", 8192),
         ("inverse_root", "float32", 8192),
+        ("expm", "float32", 8192),
     ]
 }
 JOBS["inverse_root-batch"] = dataclasses.replace(

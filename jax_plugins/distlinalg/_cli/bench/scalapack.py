@@ -15,8 +15,12 @@ import numpy as np
 
 from ..._layout import near_square
 
-BLOCK_SIZES = 64, 128
 _TIME_LIMIT = 3600  # seconds
+
+
+def block_sizes(routine: str) -> tuple[int, int]:
+    """With 128, ScaLAPACK 2.2's QR iteration has given a wrong answer."""
+    return (32, 64) if routine == "hseqr" else (64, 128)
 
 
 def library() -> str | None:
@@ -46,17 +50,18 @@ def runs(routine: str, a: jax.Array, block: int, count: int) -> Iterator[tuple[f
         if done.returncode:
             raise RuntimeError(f"mpirun failed: {' '.join(done.stderr.split())[-300:]}")
         for run in range(count):
-            matrix, vector, seconds = np.zeros((n, n), a.dtype), np.zeros(n, a.dtype), 0.0
+            pair, vector, seconds = np.zeros((2, n, n), a.dtype), np.zeros(n, a.dtype), 0.0
             for rank in reversed(range(ranks)):
                 with np.load(Path(folder, f"{run}.{rank}.npz")) as part:
-                    matrix[np.ix_(part["rows"], part["cols"])] = part["matrix"]
+                    pair[:, *np.ix_(part["rows"], part["cols"])] = part["matrices"]
                     known = part["vector"] != 0  # Not every rank is given its share of it.
                     vector[part["places"][known]] = part["vector"][known]
                     seconds = max(seconds, float(part["seconds"]))
             answers = {
-                "potrf": lambda m, v: np.triu(m.T),
-                "getrf": lambda m, v: (m, v.astype(np.int32) - 1),
-                "geqrf": lambda m, v: (m.T, v),
-                "syevd": lambda m, v: (v, m),
+                "potrf": lambda m, z, v: np.triu(m.T),
+                "getrf": lambda m, z, v: (m, v.astype(np.int32) - 1),
+                "geqrf": lambda m, z, v: (m.T, v),
+                "syevd": lambda m, z, v: (v, z),
+                "hseqr": lambda m, z, v: (m, z),
             }
-            yield seconds, answers[routine](matrix, vector)
+            yield seconds, answers[routine](*pair, vector)

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+_WORKSPACES = {"geqrf": 1, "gehrd": 1, "ormhr": 1, "syevd": 2, "hseqr": 2}  # real, and then integer
+
 
 def _by_reference(x: Any) -> Any:
     if isinstance(x, np.ndarray):
@@ -41,7 +43,20 @@ def main(path: str, routine: str, folder: Path, p: int, block: int, runs: int) -
     )
     descriptor = np.zeros(9, np.int32)
     call("descinit", descriptor, n, n, block, block, 0, 0, context, max(len(rows), 1), info)
-    name = f"p{'d' if whole.dtype == np.float64 else 's'}{routine}"
+    values = np.zeros((2, n), whole.dtype)
+
+    def timed(step: str, *arguments: Any) -> float:
+        name = f"p{'d' if whole.dtype == np.float64 else 's'}{step}"
+        types = (whole.dtype, "int32")[: _WORKSPACES.get(step, 0)]
+        spaces = [np.zeros(n * n, dtype) for dtype in types]
+        if spaces:  # A size of -1 asks for the size. Even then, hseqr writes past the first entry.
+            call(name, *arguments, *(x for space in spaces for x in (space, -1)), info)
+            spaces = [np.ones(2 * int(space[0]), space.dtype) for space in spaces]
+        call("blacs_barrier", context, "A")
+        start = time.perf_counter()
+        call(name, *arguments, *(x for space in spaces for x in (space, len(space))), info)
+        call("blacs_barrier", context, "A")
+        return time.perf_counter() - start
 
     for run in range(runs):
         a = np.asfortranarray(whole[np.ix_(rows, cols)])
@@ -52,17 +67,15 @@ def main(path: str, routine: str, folder: Path, p: int, block: int, runs: int) -
             "getrf": (n, n, *matrix, vector),
             "geqrf": (n, n, *matrix, vector),
             "syevd": ("V", "L", n, *matrix, vector, z, 1, 1, descriptor),
-        }[routine]
-        types = {"geqrf": [a.dtype], "syevd": [a.dtype, np.dtype("int32")]}.get(routine, [])
-        spaces = [np.zeros(1, dtype) for dtype in types]
-        if spaces:  # A size of -1 asks for the size.
-            call(name, *arguments, *(x for space in spaces for x in (space, -1)), info)
-            spaces = [np.ones(2 * int(space.item()), space.dtype) for space in spaces]
-        call("blacs_barrier", context, "A")
-        start = time.perf_counter()
-        call(name, *arguments, *(x for space in spaces for x in (space, len(space))), info)
-        call("blacs_barrier", context, "A")
-        seconds = time.perf_counter() - start
+        }
+        if routine == "hseqr":
+            z[...] = rows[:, None] == cols
+            seconds = timed("gehrd", n, 1, n, *matrix, vector)
+            seconds += timed("ormhr", "L", "N", n, n, 1, n, *matrix, vector, z, 1, 1, descriptor)
+            a[rows[:, None] > cols + 1] = 0
+            seconds += timed(routine, "S", "V", n, 1, n, a, descriptor, *values, z, descriptor)
+        else:
+            seconds = timed(routine, *arguments[routine])
 
         places = {"getrf": rows, "geqrf": cols}.get(routine, np.arange(n))
         np.savez(
@@ -70,7 +83,7 @@ def main(path: str, routine: str, folder: Path, p: int, block: int, runs: int) -
             seconds=seconds,
             rows=rows,
             cols=cols,
-            matrix=z if routine == "syevd" else a,
+            matrices=[a, z] if routine in ("syevd", "hseqr") else [a],
             places=places,
             vector=vector[: len(places)],
         )

@@ -72,6 +72,13 @@ def _compiled_runs(function: Function, options: Any, row: Row, inputs: Any, coun
         del answer
 
 
+def _host_runs(function: Any, a: np.ndarray, count: int) -> Runs:
+    for _ in range(count):
+        start = time.perf_counter()
+        answer = function(a)
+        yield time.perf_counter() - start, answer
+
+
 def _jaxmg(name: str, operands: int, tile: int, mesh: Mesh, *inputs: jax.Array) -> Any:
     function = getattr(importlib.import_module("jaxmg"), name)
     return function(*inputs[:operands], tile, mesh, PartitionSpec(*mesh.axis_names), donate=False)
@@ -100,7 +107,10 @@ def _contenders(
         yield name, True, compiled(job.ours, engine=engine, block_size=block, precision=precision)
     if arguments.no_peers:
         return
-    yield "stock JAX", False, compiled(job.stock, intercept="off")
+    if not (job.scipy and jax.default_backend() == "gpu"):
+        yield "stock JAX", False, compiled(job.stock, intercept="off")
+    if job.scipy and jax.process_count() == 1:
+        yield "SciPy", False, lambda row: _host_runs(job.scipy, np.asarray(inputs[0]), count)
     for name, function in job.gpu_peers if jax.default_backend() == "gpu" else ():
         yield name, False, compiled(function, intercept="off")
     if job.jaxmg and not obstacle("cusolvermp") and importlib.util.find_spec("jaxmg"):
@@ -110,7 +120,7 @@ def _contenders(
             function = functools.partial(_jaxmg, *job.jaxmg, tile, mesh)
             yield f"JAXMg, tile {tile}", False, compiled(function)
     if job.scalapack and inputs[1].dtype.kind == "f" and scalapack.library():
-        for block in scalapack.BLOCK_SIZES:
+        for block in scalapack.block_sizes(job.scalapack):
             yield f"ScaLAPACK, block {block}", False, by_scalapack(job.scalapack, block)
 
 
