@@ -13,7 +13,7 @@ from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg import _api
 from jax_plugins.distlinalg._algorithms import householder, panels
 from jax_plugins.distlinalg._cli.main import main
-from jax_plugins.distlinalg._conformance.differential.subjects import SUBJECTS
+from jax_plugins.distlinalg._conformance.cases.differential import SUBJECTS
 from jax_plugins.distlinalg._conformance.routines import ROUTINES
 from jax_plugins.distlinalg._kernels import failures
 from jax_plugins.distlinalg._layout import Axis, LocalAxis, matrix

@@ -183,7 +183,6 @@ def test_explain_says_why_a_call_is_not_routed():
         (linalg.cholesky, a, {"engine": "cusolvermp"}, 'engine="cusolvermp" needs one process'),
         (linalg.cholesky, abstract((4, N, N), mesh, "x"), {}, "a batch of small matrices"),
         (linalg.qr, abstract((N, N), cpu_mesh((2,), explicit="x")), {}, "the mesh has Explicit"),
-        (lambda a: sl.qr(a, pivoting=True), a, {}, "it asks for column pivoting"),
         (lambda a: lax.linalg.svd(a, algorithm=by_qr), a, {}, "it names an algorithm"),
         (linalg.eigvals, a, {}, "the plugin has no such routine"),
     ]:

@@ -6,8 +6,11 @@ from jax_plugins.distlinalg._conformance import CASES
 
 # The differential cases that CI runs: one or more for each kernel and each kind of derivative rule.
 QUICK = {
-    "values": ("solve_triangular", "solve", "solve pos", "inv", "slogdet", "qr", "eigh", "svd"),
-    "gradient": ("cholesky", "det", "qr", "svd"),
+    "values": (
+        *("solve_triangular", "solve", "solve pos", "inv", "slogdet", "qr", "eigh", "svd"),
+        *("eig", "sqrtm pos"),
+    ),
+    "gradient": ("cholesky", "det", "qr", "svd", "expm"),
     "hessian": ("solve", "eigvalsh", "inverse_root"),
 }
 

@@ -9,14 +9,21 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from .._jax.shardings import mesh_of
+from .._routines.cholesky import Cholesky
 from .._routines.inverse_root import power, shortcut
 from .._routines.matrix_function import matrix_function
-from .arguments import compiled, narrowed, promote, require_square
+from .._routines.rearrange import adjoint
+from .._routines.triangular import substitute
+from .arguments import align, compiled, narrowed, promote, require_square
 from .placement import OutSharding, placed
 
 
 def funmh(
-    a: ArrayLike, f: Callable[[jax.Array], jax.Array], *, out_sharding: OutSharding = None
+    a: ArrayLike,
+    f: Callable[[jax.Array], jax.Array],
+    *,
+    b: ArrayLike | None = None,
+    out_sharding: OutSharding = None,
 ) -> jax.Array:
     """f(A) = V f(w) V^H, for the Hermitian matrix A = (a + a^H) / 2 = V w V^H.
 
@@ -26,14 +33,17 @@ def funmh(
       a: shape (..., n, n).
       f: a differentiable elementwise function of real numbers, such as `jnp.exp`. Its values may
         be complex, and it may close over values that are being differentiated.
+      b: positive definite, of shape (..., n, n). Take V and w from A V = B V w, with V^H B V = I,
+        where B = (b + b^H) / 2.
       out_sharding: a `PartitionSpec` or `NamedSharding` for the result.
 
     Returns:
-      f(A), sharded like `a`. It is all NaN if `a` is not finite, the eigensolver fails, or `f` is
-      NaN at an eigenvalue.
+      f(A), sharded like `a`. It is all NaN if `a` is not finite, `b` is not positive definite, the
+      eigensolver fails, or `f` is NaN at an eigenvalue.
 
     Raises:
-      ValueError: if `a` is not square, or `f` does not map a number to a number.
+      ValueError: if `a` is not square, `b` does not match it, or `f` does not map a number to a
+        number.
       TypeError: if `f` is not a function.
 
     Examples:
@@ -50,8 +60,11 @@ def funmh(
     """
     if not callable(f):
         raise TypeError(f"funmh needs a function of the eigenvalues, but got {f!r}.")
-    given, (a,) = a, promote("funmh", a)
+    given = [a] if b is None else [a, b]
+    a, *metric = promote("funmh", *given)
     require_square("funmh", "a matrix", a)
+    if metric and metric[0].shape[-2:] != a.shape[-2:]:
+        raise ValueError(f"funmh needs b of a's order, but got {metric[0].shape} for {a.shape}.")
     # Traced afresh, since what f closes over may have changed. Those values become arguments.
     # Without a's mesh, the trace could not be mapped over a batch on Explicit axes.
     with jax.sharding.use_abstract_mesh(mesh_of(jax.typeof(a))):
@@ -63,7 +76,20 @@ def funmh(
     def closed(w: jax.Array, *constants: Any) -> jax.Array:
         return jax.core.eval_jaxpr(traced.jaxpr, constants, w)[0]
 
-    return narrowed(placed(matrix_function(closed, a, traced.consts), out_sharding), given)
+    if metric:  # With B = U^H U, V is U^-1 times the vectors of U^-H A U^-1.
+        a, b = align("funmh", a, *metric)
+        u = Cholesky("both", lower=False)(b).factor
+        result = _divided(u, matrix_function(closed, _divided(u, a, True), traced.consts), False)
+    else:
+        result = matrix_function(closed, a, traced.consts)
+    return narrowed(placed(result, out_sharding), given)
+
+
+def _divided(u: jax.Array, x: jax.Array, flip: bool) -> jax.Array:
+    """U^-1 X U^-H, or with `flip` U^-H X U^-1."""
+    for _ in range(2):
+        x = adjoint(substitute(u.astype(x.dtype), x, lower=False, adjoints=(flip,)))
+    return x
 
 
 @compiled("a", "p", "ridge")

@@ -32,8 +32,8 @@ def cond(x: ArrayLike, p: float | str | None = None) -> jax.Array:
       p: the norm: None or 2, -2, 1, -1, `inf`, `-inf`, "fro" or "nuc".
 
     Returns:
-      A real number for each matrix. It is NaN if `x` holds NaN, and Inf if `x` holds Inf or is
-      exactly singular.
+      A real number for each matrix. It is Inf if `x` is exactly singular, and NaN if it is not
+      finite.
 
     Raises:
       ValueError: if `x` is not a matrix, is empty or is not square, or if `p` is not valid.
@@ -58,7 +58,7 @@ def cond(x: ArrayLike, p: float | str | None = None) -> jax.Array:
     else:
         assert p is not None
         ratio = _norm(scaled, p) * _norm(GeneralSystem(inverse=True)(scaled).inverse, p)
-    return jnp.where(jnp.isnan(ratio) & ~jnp.isnan(x).any((-2, -1)), jnp.inf, ratio)
+    return jnp.where(jnp.isnan(ratio) & jnp.isfinite(x).all((-2, -1)), jnp.inf, ratio)
 
 
 @compiled("M", "rtol", "tol")

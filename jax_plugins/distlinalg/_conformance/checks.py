@@ -86,3 +86,25 @@ def assert_svd(a: np.ndarray, u: np.ndarray, s: np.ndarray, vh: np.ndarray) -> N
     assert_orthonormal(u)
     assert_orthonormal(vh)
     assert_product(a, u[..., :k], diagonal_matrix(s), vh[..., :k, :])
+
+
+def assert_hessenberg(a: np.ndarray, h: np.ndarray, q: np.ndarray) -> None:
+    assert h.dtype == q.dtype and not np.tril(h, -2).any()
+    assert_orthonormal(q)
+    size = abs(a).max() or 1
+    assert_product((a / size).astype(h.dtype), q, h / size, adjoint(q))
+
+
+def assert_schur(a: np.ndarray, t: np.ndarray, z: np.ndarray) -> None:
+    """A real form's blocks have equal entries on the diagonal, and opposite signs beside it."""
+    assert_hessenberg(a, t, z)
+    i = np.flatnonzero(t.diagonal(-1))
+    assert t.dtype.kind == "f" or not len(i)
+    assert (np.diff(i) > 1).all() and (t[i, i] == t[i + 1, i + 1]).all()
+    assert (np.sign(t[i, i + 1]) == -np.sign(t[i + 1, i])).all()
+
+
+def eigen_residual(a: np.ndarray, w: np.ndarray, v: np.ndarray) -> Any:
+    """|A V - V w| / (|A| |V|)"""
+    size, v = abs(a).max() or 1, v.astype(complex)
+    return norm(a / size @ v - v * (w / size)) / ((norm(a / size) or 1) * norm(v))

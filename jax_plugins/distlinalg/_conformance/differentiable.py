@@ -90,10 +90,80 @@ def _least_squares(module: Any, a: Any) -> Any:
     return (x, s) if a.shape[0] < a.shape[1] else (x, residuals, s)
 
 
+def _schur(t: Any, z: Any) -> Any:
+    """Free of the phases of Z's columns. The order is the same for a matrix in Schur form."""
+    return (t * t.conj()).real, (z * z.conj()).real
+
+
+def _gauged(w: Any, *sides: Any) -> Any:
+    """Sums over the eigenvalues, of vectors whose largest entries are made positive."""
+    lead = (v[abs(v).argmax(0), np.arange(len(w))] for v in sides)
+    return [(w**3).sum(), *(v * (abs(x) / x) @ w for v, x in zip(sides, lead, strict=True))]
+
+
+def _equations(module: Any, a: Any) -> Any:
+    return (
+        module.solve_sylvester(a, a[:4, :4] + 3 * np.eye(4), a[:, 2:6] ** 2),
+        module.solve_discrete_lyapunov(a / 8, a.T),
+    )
+
+
 _REPEATED = unitary(8, 8, "complex128") * [1, 1, 1, 2, 2, 3, 4, 4]
 _REPEATED_HERMITIAN = _REPEATED @ adjoint(unitary(8, 8, "complex128"))
 
+_NORMS = None, -2, 1, -1, np.inf, -np.inf, "fro", "nuc"
+
 DIFFERENTIABLE = {
+    "hessenberg": Differentiable(
+        lambda a: dl.hessenberg(a, calc_q=True),
+        lambda a: scipy.linalg.hessenberg(a, calc_q=True),
+        _complex(12, 12),
+        True,
+    ),
+    **{
+        f"schur {dtype}": Differentiable(
+            lambda a: _schur(*dl.schur(a)),
+            lambda a: _schur(*scipy.linalg.schur(a)),
+            scipy.linalg.schur(random((6, 6), dtype))[0],
+        )
+        for dtype in ("float64", "complex128")
+    },
+    "eig": Differentiable(
+        lambda a: _gauged(*dl.eig(a, left=True)),
+        lambda a: _gauged(*scipy.linalg.eig(a, left=True)),
+        _complex(12, 12),
+        True,
+    ),
+    "expm": Differentiable(dl.expm, scipy.linalg.expm, _complex(12, 12), True),
+    "sqrtm, defective": Differentiable(
+        dl.sqrtm, scipy.linalg.sqrtm, 2 * np.eye(12) + np.eye(12, k=-1), True
+    ),
+    "logm": Differentiable(dl.logm, scipy.linalg.logm, _complex(12, 12), True),
+    "equations": Differentiable(
+        lambda a: _equations(dl, a), lambda a: _equations(scipy.linalg, a), random((12, 12)), True
+    ),
+    "lyapunov": Differentiable(
+        lambda a: dl.solve_continuous_lyapunov(a, a.T),
+        lambda a: scipy.linalg.solve_continuous_lyapunov(a, a.T),
+        _complex(6, 6) - 4 * np.eye(6),
+    ),
+    "pivoted qr": Differentiable(
+        lambda a: _signed(*dl.qr(a, pivoting=True)[:2]),
+        lambda a: _signed(*scipy.linalg.qr(a, mode="economic", pivoting=True)[:2]),
+        _complex(8, 6),
+    ),
+    "cond": Differentiable(
+        lambda a: [dl.cond(a, p) for p in _NORMS],
+        lambda a: [np.linalg.cond(a, p) for p in _NORMS],
+        _complex(5, 5),
+    ),
+    "generalized funmh": Differentiable(
+        lambda a: dl.funmh(a, jnp.exp, b=_metric(a)),
+        lambda a: np.linalg.solve(
+            _metric(a), scipy.linalg.expm(_mean(a) @ np.linalg.inv(_metric(a)))
+        ),
+        _complex(8, 8),
+    ),
     "systems": Differentiable(
         lambda a: _systems(dl, a), lambda a: _systems(np.linalg, a), _complex(12, 12), True
     ),

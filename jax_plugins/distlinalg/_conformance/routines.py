@@ -65,6 +65,27 @@ def _check_eigh(a: np.ndarray, b: np.ndarray, result: Any) -> None:
     checks.assert_product(a, v, diagonal_matrix(w), adjoint(v))
 
 
+def _disc(m: int, n: int, dtype: str, seed: int) -> np.ndarray:
+    """Its eigenvalues lie within 0.4 of 0.5, so that every function and equation is benign."""
+    return (np.eye(n) / 2 + _square(m, n, dtype, seed) / 5).astype(dtype)
+
+
+def _check_eigenvalues(a: np.ndarray, b: np.ndarray, w: Any) -> None:
+    """By the characteristic polynomial, at points around them."""
+    points = 4 * np.exp(1j * np.arange(len(a)))
+    expected = [np.linalg.det(np.eye(len(a)) - a.astype(complex) / z) for z in points]
+    _near(np.prod(1 - w[:, None] / points, 0), np.array(expected), a)
+
+
+def _check_eig(a: np.ndarray, b: np.ndarray, result: Any) -> None:
+    _check_eigenvalues(a, b, result[0])
+    assert checks.eigen_residual(a, *result) < 30 * len(a) * np.finfo(a.dtype).eps
+
+
+def _outer(b: Any) -> Any:
+    return (b[..., :, None, :] * b[..., None, :, :].conj()).sum(-1)
+
+
 def _logpdf(cov: np.ndarray, b: np.ndarray, result: Any) -> None:
     x, wide = b.sum(1), cov.astype(complex)
     energy = np.vdot(x, np.linalg.solve(wide, x)).real + np.linalg.slogdet(wide).logabsdet
@@ -151,6 +172,43 @@ ROUTINES = {
         lambda a, b: dl.inverse_root(a, 2),
         _like(lambda a, b: np.linalg.inv(scipy.linalg.sqrtm(a))),
         _positive,
+    ),
+    "hessenberg": Routine(
+        lambda a, b: dl.hessenberg(a, calc_q=True),
+        lambda a, b, hq: checks.assert_hessenberg(a, *hq),
+        _square,
+    ),
+    "schur": Routine(
+        lambda a, b: dl.schur(a), lambda a, b, tz: checks.assert_schur(a, *tz), _square
+    ),
+    "eig": Routine(lambda a, b: dl.eig(a), _check_eig, _square),
+    "eigvals": Routine(lambda a, b: dl.eigvals(a), _check_eigenvalues, _square),
+    "expm": Routine(lambda a, b: dl.expm(a), _like(lambda a, b: scipy.linalg.expm(a)), _square),
+    "sqrtm": Routine(lambda a, b: dl.sqrtm(a), _like(lambda a, b: scipy.linalg.sqrtm(a)), _disc),
+    "logm": Routine(lambda a, b: dl.logm(a), _like(lambda a, b: scipy.linalg.logm(a)), _disc),
+    "solve_sylvester": Routine(
+        lambda a, b: dl.solve_sylvester(a, np.tri(b.shape[-1], dtype=b.dtype), b),
+        _like(lambda a, b: scipy.linalg.solve_sylvester(a, np.tri(b.shape[1], dtype=complex), b)),
+        _disc,
+    ),
+    "solve_continuous_lyapunov": Routine(
+        lambda a, b: dl.solve_continuous_lyapunov(a, _outer(b)),
+        _like(lambda a, b: scipy.linalg.solve_continuous_lyapunov(a, _outer(b))),
+        _disc,
+    ),
+    "solve_discrete_lyapunov": Routine(
+        lambda a, b: dl.solve_discrete_lyapunov(a, _outer(b)),
+        _like(lambda a, b: scipy.linalg.solve_discrete_lyapunov(a, _outer(b))),
+        _disc,
+    ),
+    "qr pivoting": Routine(
+        lambda a, b: dl.qr(a, pivoting=True),
+        lambda a, b, qrp: checks.assert_qr(a[:, qrp[2]], *qrp[:2]),
+        _oblong,
+    ),
+    "cond": Routine(lambda a, b: dl.cond(a, 1), _like(lambda a, b: np.linalg.cond(a, 1)), _square),
+    "matrix_rank": Routine(
+        lambda a, b: dl.matrix_rank(a), _like(lambda a, b: min(a.shape)), _oblong
     ),
     "gaussian_logpdf": Routine(
         lambda a, b: dl.gaussian_logpdf(b.sum(-1), 0, a), _logpdf, _positive

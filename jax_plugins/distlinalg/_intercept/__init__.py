@@ -15,9 +15,9 @@ from typing import Any
 from .. import _options  # noqa: F401
 from .._jax import private
 
-ROUTED = "cholesky", "triangular_solve", "lu", "qr", "geqrf", "eigh", "svd"
+ROUTED = "cholesky", "triangular_solve", "lu", "qr", "geqrf", "eigh", "svd", "eig", "schur"
 # These are wrapped only so that `explain` can list them.
-_UNROUTED = "cholesky_update", "eig", "hessenberg", "householder_product", "schur", "tridiagonal"
+_UNROUTED = "cholesky_update", "hessenberg", "householder_product", "tridiagonal"
 
 _lock = threading.Lock()
 _installed = False

@@ -27,6 +27,7 @@ from .._routines.lowering import lower_function
 from .._routines.matmul import Matmul
 from .._routines.rearrange import adjoint, permute
 from .._routines.routine import under
+from . import functions
 
 type Function = Callable[..., jax.Array]
 type Large = Callable[[Any], bool]  # whether steps on an array of this type are routed
@@ -205,6 +206,11 @@ def _is_ours(call: Any) -> bool:
     return not call.effects and calls_plugin(call.params["call_jaxpr"])
 
 
+def _is_routed_whole(equation: Any) -> bool:
+    avals = [v.aval for v in equation.invars]
+    return equation.primitive.name == "jit" and bool(functions.replacement(equation.params, avals))
+
+
 def _steps(jaxpr: Any, large: Large | None) -> Iterator[Any]:
     """The new equations, among which are some that nothing uses any more."""
     used = [v for equation in jaxpr.eqns for v in equation.invars] + list(jaxpr.outvars)
@@ -234,7 +240,7 @@ def _steps(jaxpr: Any, large: Large | None) -> Iterator[Any]:
             yield _routed(equation, function, [product.left.source, product.right.source])
         elif is_large and (replacement := _replacement(equation)):
             yield _routed(equation, replacement, equation.invars)
-        elif equation.primitive.name == "shard_map":
+        elif equation.primitive.name == "shard_map" or (large and _is_routed_whole(equation)):
             yield equation
         elif equation.primitive.name == "custom_jvp_call" and _is_ours(equation):
             body = rewritten(equation.params["call_jaxpr"], large)

@@ -16,14 +16,17 @@ from .._jax.shardings import alike, mesh_of
 from .._native import devices
 from .._plan.specs import SHARD_SCOPE, warn_if_replicated
 from .._routines.cholesky import Cholesky
+from .._routines.column_pivots import pivoted
+from .._routines.eig import Eig
 from .._routines.eigh import Eigh
 from .._routines.lowering import lower_function, site_of
 from .._routines.lu import LU
 from .._routines.qr import QR
 from .._routines.rearrange import adjoint, flipped
+from .._routines.schur import Schur
 from .._routines.svd import SVD
 from .._routines.triangular import Substitute
-from . import products
+from . import functions, products
 
 # The requests here keep JAX's conventions: an infinite pivot masks its row, NaN is not spread, and
 # R has the signs of Householder's method.
@@ -67,6 +70,11 @@ def _lu(a: jax.Array) -> list[jax.Array]:
     return [_with_real_part(factors, real), pivots, order]
 
 
+def _qr(a: jax.Array, *, full_matrices: bool, pivoting: bool, **_: Any) -> list[jax.Array]:
+    a, *order = pivoted(a) if pivoting else [a]
+    return [*QR("complete" if full_matrices else "reduced", reflectors=True)(a)[:2], *order]
+
+
 def _geqrf(a: jax.Array) -> list[jax.Array]:
     _, _, transposed, tau = QR("raw", raw_axes=flipped(a))(a)
     return [adjoint(transposed).conj(), tau]
@@ -88,17 +96,21 @@ _ROUTES: dict[str, Callable[..., list[jax.Array]]] = {
     "cholesky": lambda a: [Cholesky("lower", lower=True, strict=False)(a).factor],
     "triangular_solve": _triangular_solve,
     "lu": _lu,
-    "qr": lambda a, *, full_matrices, **_: list(
-        QR("complete" if full_matrices else "reduced", reflectors=True)(a)[:2]
-    ),
+    "qr": _qr,
     "geqrf": _geqrf,
     "eigh": _eigh,
     "svd": _svd,
+    "eig": lambda a, *, compute_left_eigenvectors, compute_right_eigenvectors, **_: jax.tree.leaves(
+        Eig(compute_left_eigenvectors, compute_right_eigenvectors)(a)
+    ),
+    "schur": lambda a, *, compute_schur_vectors, **_: list(Schur()(a)[: 1 + compute_schur_vectors]),
 }
 _KNOWN = {
     *("pivoting", "algorithm", "subset_by_index"),
     *("left_side", "lower", "transpose_a", "conjugate_a", "unit_diagonal"),
     *("full_matrices", "use_magma", "sort_eigenvalues", "compute_uv"),
+    *("compute_left_eigenvectors", "compute_right_eigenvectors", "enable_eigvec_derivs"),
+    *("implementation", "compute_schur_vectors", "sort_eig_vals", "select_callable"),
 }
 
 
@@ -116,8 +128,10 @@ def _large(aval: Any) -> bool:
 
 def _special(shape: Sequence[int], parameters: Any) -> str | None:
     """What a call asks for that only JAX's own rule gives, or refuses."""
-    if parameters.get("pivoting"):
-        return "it asks for column pivoting"
+    if parameters.get("sort_eig_vals"):
+        return "it asks for sorted eigenvalues"
+    if parameters.get("implementation") or (parameters.get("pivoting") and parameters["use_magma"]):
+        return "it names a library"
     if parameters.get("algorithm") not in (None, lax.linalg.SvdAlgorithm.DEFAULT):
         return "it names an algorithm"
     if parameters.get("subset_by_index") not in (None, (0, min(shape[-2:]))):
@@ -154,6 +168,8 @@ def choose(name: str, stock: Any, ctx: Any, values: Sequence[Any], parameters: A
             return "it has no large matrix"
         if reason := _undistributed(ctx, *pairs[0]):
             return reason
+        if whole := functions.replacement(parameters, ctx.avals_in):
+            return lambda ctx, *values, **_: lower_function(whole, ctx, *values)
         jaxpr = products.rewritten(parameters["jaxpr"], _large)
         return lambda ctx, *values, **given: stock(ctx, *values, **given | {"jaxpr": jaxpr})
 

@@ -1,7 +1,7 @@
 """Scales a matrix to D^-1 A D, so that each row is about as large as its column. Used at lowering.
 
 This is Osborne's iteration, with the diagonal counted, which keeps it from going further than
-helps. All rows move at once, by half their step: the sum of the entries' sizes then cannot grow.
+helps. All rows move at once, by half their step: the Frobenius norm then cannot grow.
 """
 
 import jax
@@ -13,11 +13,19 @@ from .._kernels.scaling import magnitudes, power_of_two
 
 _MOST_PASSES = 200
 _GAIN = 8
+# As in LAPACK, a row stays if it is within 2^this of its column. To go on costs the eigenvectors of
+# a matrix like Frank's their accuracy.
+_UNEVEN = 1.25
 
 
 def scaled(a: jax.Array, d: jax.Array) -> jax.Array:
     """D^-1 A D"""
     return a * (d[..., None, :] / d[..., None])
+
+
+def _log_norms(size: jax.Array, axis: int) -> jax.Array:
+    unit = largest(size, axis)
+    return jnp.log2(unit) + jnp.log2(total((size / jnp.expand_dims(unit, axis)) ** 2, axis)) / 2
 
 
 def scales(a: jax.Array, *, if_gainful: bool = False) -> jax.Array:
@@ -31,10 +39,10 @@ def scales(a: jax.Array, *, if_gainful: bool = False) -> jax.Array:
     def improve(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         exponents, _, passes = state
         size = sizes(jnp.exp2(exponents))
-        ratios = jnp.log2(total(size, -1)) - jnp.log2(total(size, -2))
-        goal = jnp.clip(exponents + jnp.where(jnp.isfinite(ratios), ratios / 4, 0), -bound, bound)
-        moves = largest(abs(goal - exponents), -1)[..., None] > 1 / 4
-        return jnp.where(moves, goal, exponents), moves.any(), passes + 1
+        ratios = _log_norms(size, -1) - _log_norms(size, -2)
+        steps = jnp.where(jnp.isfinite(ratios) & (abs(ratios) > _UNEVEN), ratios / 4, 0)
+        goal = jnp.clip(exponents + steps, -bound, bound)
+        return goal, (goal != exponents).any(), passes + 1
 
     start = jnp.zeros(a.shape[:-1], limits.dtype), jnp.bool_(True), jnp.int32(0)
     exponents = lax.while_loop(lambda x: x[1] & (x[2] < _MOST_PASSES), improve, start)[0]

@@ -42,7 +42,7 @@ class _Prepare(Routine[_Side]):
         if a.size == 0:
             return zeros(self.results(a), a)
         t, z, band = Schur(triangular=self.triangular, banded=True).compute(site, a)
-        errors = schur_forms.rounding(site, a, t, z).level
+        errors = 4 * schur_forms.rounding(site, a, t, z).level
         # All at once, so that nothing else begins while this holds its products.
         return materialized(_Side(t, z, schur_forms.eigenvalues(band), errors))
 

@@ -52,7 +52,7 @@ def _logarithm(site: Site, jet: Jet, logarithms: jax.Array) -> Jet:
 
 
 class Logarithm(SchurFunction):
-    name = "logm"
+    name, of_singular = "logm", False
 
     def of_root(self, site: Site, root: Root) -> jax.Array:
         w = root.values

@@ -60,23 +60,31 @@ def mirrored(site: Site, t: jax.Array) -> jax.Array:
 
 
 class Rounding(NamedTuple):
-    """How far a Schur form may be from its matrix's, where nothing was exact by its structure."""
+    """How far a Schur form may be from its matrix's. All but the first are for each eigenvalue."""
 
     sample: jax.Array  # a matrix like the error of T
-    below: jax.Array  # for each eigenvalue, the largest of its row and column below the diagonal
-    level: jax.Array  # the same with the diagonal
+    exact: jax.Array  # whether the structure of A isolates it
+    level: jax.Array  # its own error, if it is well conditioned
+    coupling: jax.Array  # the largest error in its row and column
 
 
 def rounding(site: Site, a: jax.Array, t: jax.Array, z: jax.Array) -> Rounding:
     """From the residual, with A moved at random in its last digits."""
     eps, a = jnp.finfo(a.dtype).eps, after(a, z)
-    moved = a + a * noise(*indices(a), 1, a.dtype) * (
-        _SHAKE * eps * (1j if jnp.iscomplexobj(t) else 1)
-    )
+    shake = _SHAKE * eps * (1j if jnp.iscomplexobj(t) else 1)
+    moved = a + a * noise(*indices(a), 1, a.dtype) * shake
     sample = Matmul((True, False)).compute(site, z, Matmul().compute(site, moved, z)) - t
-    lower = jnp.where(offsets(t) < 0, magnitudes(sample), 0)
-    below = jnp.maximum(largest(lower, -1), largest(lower, -2))
+    sizes = magnitudes(sample)
+
+    def crosswise(of_rows: jax.Array, of_columns: jax.Array) -> jax.Array:
+        return jnp.maximum(largest(of_rows, -1), largest(of_columns, -2))
+
+    lower = jnp.where(offsets(t) < 0, sizes, 0)
+    exact, coupling = crosswise(lower, lower) == 0, crosswise(sizes, sizes)
+    # An error between a small eigenvalue and a large one counts for the small one in proportion.
+    unit = jnp.maximum(coupling, jnp.finfo(a.dtype).tiny)
+    shared = crosswise(sizes * (sizes / unit[..., None, :]), sizes * (sizes / unit[..., None]))
     # A few numbers can all be small by chance.
     least = eps * total((z * z.conj()).real * magnitudes(diagonal(a))[..., None], -2)
-    level = jnp.maximum(jnp.maximum(below, magnitudes(diagonal(sample))), least)
-    return Rounding(sample, jnp.where(below > 0, level, 0), level)
+    level = jnp.where(exact, least, jnp.maximum(jnp.maximum(shared, least), diagonal(sizes)))
+    return Rounding(sample, exact, level, jnp.where(exact, level, jnp.maximum(coupling, level)))

@@ -7,7 +7,7 @@ with an error like the form's own, and is NaN if that would change it much.
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,24 +65,38 @@ class Root(NamedTuple):
     singular: jax.Array  # whether rounding could make one zero
 
 
-def _first_root(site: Site, a: jax.Array, t: jax.Array, z: jax.Array, w: jax.Array) -> Root:
+def _probe(rounding: schur_forms.Rounding, roots: jax.Array, size: jax.Array) -> jax.Array:
+    """The sample of the error. Where two roots nearly cancel, it must not be small by chance."""
+    sample, eps = rounding.sample, jnp.finfo(size.dtype).eps
+    least = jnp.where(rounding.exact, 0, jnp.sqrt(2 * rounding.level))
+    least = least[..., None] * least[..., None, :]
+    cancels = abs(roots[..., None] + roots[..., None, :]) < 4 * eps**0.25 * size[..., None] ** 0.5
+    phases = jnp.where(sample == 0, 1, jnp.sign(sample))
+    return jnp.where(cancels & (abs(sample) < least), least * phases, sample)
+
+
+def _first_root(
+    site: Site, a: jax.Array, t: jax.Array, z: jax.Array, w: jax.Array, *, of_singular: bool
+) -> Root:
     rounding = schur_forms.rounding(site, a, t, z)
     eps, size = jnp.finfo(a.dtype).eps, largest(magnitudes(t), -2, -1)[..., None]
     spreads = jnp.array([0, *((64 * eps) ** (1 / k) for k in _ORDERS)], eps.dtype)
 
     def on_cut(attempt: jax.Array) -> jax.Array:
-        reach = jnp.maximum(4 * rounding.below, (rounding.below > 0) * size * spreads[attempt])
+        reach = jnp.where(
+            rounding.exact, 0, jnp.maximum(4 * rounding.level, size * spreads[attempt])
+        )
         return (w.real < 0) & (abs(w.imag) <= jnp.minimum(reach, -w.real))
 
     def again(state: tuple[Root, jax.Array, jax.Array]) -> tuple[Root, jax.Array, jax.Array]:
         last, doubtful, attempt = state
         lifted = jnp.where(doubtful[..., None], on_cut(attempt), last.lifted)
         roots = jnp.where(lifted, 1j * jnp.sqrt(-w), jnp.sqrt(w))
-        u = root_with(site, t, roots, 4 * rounding.level)
+        u = root_with(site, t, roots, 4 * rounding.coupling * of_singular)
         # To first order a zero eigenvalue's root would move without bound, which it does not.
         zero = magnitudes(w) <= rounding.level
         floored = with_diagonal(u, jnp.where(zero, jnp.sqrt(rounding.level), roots))
-        change = root_slope(site, floored, rounding.sample)
+        change = root_slope(site, floored, _probe(rounding, roots, size))
         norm, error = (largest(magnitudes(x), -2, -1) for x in (u, change))
         singular = (zero | (magnitudes(diagonal(change)) > _DOUBT * magnitudes(roots))).any(-1)
         sound = (error <= _DOUBT * norm) & jnp.isfinite(norm)
@@ -113,6 +127,7 @@ class SchurFunction(Routine[Function]):
     """A function with a cut along the negative axis. It is complex, even of a real matrix."""
 
     factors: bool = False
+    of_singular: ClassVar[bool]  # whether a singular matrix may have one
 
     def of_root(self, site: Site, root: Root) -> jax.Array:
         """f(T)"""
@@ -137,7 +152,9 @@ class SchurFunction(Routine[Function]):
         d = balance.scales(a, if_gainful=True)
         b = balance.scaled(a, d)
         t, z, band = Schur(triangular=True, banded=True).compute(site, b)
-        root = _first_root(site, b, t, z, schur_forms.eigenvalues(band))
+        root = _first_root(
+            site, b, t, z, schur_forms.eigenvalues(band), of_singular=self.of_singular
+        )
         x = Matmul((False, True)).compute(site, self.of_root(site, root), z)
         x = balance.scaled(Matmul().compute(site, z, x), 1 / d)
         if not jnp.iscomplexobj(a):
@@ -161,7 +178,7 @@ class SchurFunction(Routine[Function]):
 
 
 class SquareRoot(SchurFunction):
-    name = "sqrtm"
+    name, of_singular = "sqrtm", True
 
     def of_root(self, site: Site, root: Root) -> jax.Array:
         return root.u

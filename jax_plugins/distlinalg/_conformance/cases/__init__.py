@@ -4,7 +4,7 @@ import importlib
 
 for _name in (
     *("plugin", "functions", "concurrency", "properties", "cholesky", "lu", "least_squares"),
-    *("spectra", "grids", "derivatives", "transformations", "stock", "differential", "refinement"),
-    *("structure", "factorize", "programs", "large"),
+    *("spectra", "general", "grids", "derivatives", "transformations", "stock", "differential"),
+    *("refinement", "structure", "factorize", "programs", "large"),
 ):
     importlib.import_module(f".{_name}", __name__)

@@ -10,11 +10,12 @@ from jax.sharding import AxisType, Mesh
 from ... import _api as dl
 from ..._api.arguments import DTYPES
 from ..configuration import Configuration
-from ..differential import stock, trial
+from ..differential import general, stock, subjects, trial
 from ..differential.families import Form, Source
-from ..differential.subjects import SUBJECTS
 from ..registry import case
 from .properties import _mesh
+
+SUBJECTS = subjects.SUBJECTS | general.SUBJECTS
 
 
 def _shape(draw: np.random.Generator, form: Form, ranks: int) -> tuple[int, int]:
@@ -61,19 +62,21 @@ def _compare(on: Configuration, function: str, name: str, order: int) -> None:
         raise
 
 
-_for_each_subject = case(each=SUBJECTS, composite=True, repeated=True)
+def _for_each_subject(order: int) -> Any:
+    names = [name for name, subject in SUBJECTS.items() if subject.highest_order >= order]
+    return case(each=names, composite=True, repeated=True)
 
 
-@_for_each_subject
+@_for_each_subject(0)
 def values(on: Configuration, name: str) -> None:
     _compare(on, "values", name, 0)
 
 
-@_for_each_subject
+@_for_each_subject(1)
 def gradient(on: Configuration, name: str) -> None:
     _compare(on, "gradient", name, 1)
 
 
-@_for_each_subject
+@_for_each_subject(2)
 def hessian(on: Configuration, name: str) -> None:
     _compare(on, "hessian", name, 2)

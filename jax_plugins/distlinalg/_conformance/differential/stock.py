@@ -5,14 +5,30 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.numpy.linalg import cholesky, lstsq, matmul, pinv, qr, svd, svdvals  # noqa: F401
+from jax.numpy.linalg import (  # noqa: F401
+    cholesky,
+    cond,
+    eig,
+    eigvals,
+    lstsq,
+    matmul,
+    matrix_rank,
+    pinv,
+    svd,
+    svdvals,
+)
 from jax.scipy.linalg import (  # noqa: F401
     cho_factor,
     cho_solve,
+    expm,
+    hessenberg,
     lu_factor,
     lu_solve,
     polar,
+    schur,
+    solve_sylvester,
     solve_triangular,
+    sqrtm,
 )
 
 
@@ -62,6 +78,28 @@ def funmh(a: jax.Array, f: Callable[[jax.Array], jax.Array]) -> jax.Array:
 
 def inverse_root(a: jax.Array, p: int, ridge: jax.Array) -> jax.Array:
     return funmh(a, lambda w: (w + ridge) ** (-1 / p))
+
+
+def qr(a: jax.Array, mode: str = "reduced", pivoting: bool = False) -> Any:
+    if pivoting:
+        return jax.scipy.linalg.qr(a, mode="economic", pivoting=True)
+    return jnp.linalg.qr(a, mode)
+
+
+def logm(a: jax.Array) -> jax.Array:
+    w, v = eig(a)
+    return jnp.linalg.solve(v.T, (v * jnp.log(w)).T).T
+
+
+def solve_continuous_lyapunov(a: jax.Array, q: jax.Array) -> jax.Array:
+    return solve_sylvester(a, a.conj().T, q)
+
+
+def solve_discrete_lyapunov(a: jax.Array, q: jax.Array) -> jax.Array:
+    """By doubling, for a norm of up to 1/2."""
+    for _ in range(6):
+        q, a = q + a @ q @ a.conj().T, a @ a
+    return q
 
 
 def gaussian_logpdf(x: jax.Array, mean: float, cov: jax.Array) -> jax.Array:

@@ -31,6 +31,7 @@ class Subject:
     spectral: bool = False  # whether it rests on eigenvalues or singular values
     reflects: bool = False  # or on Householder reflectors
     generalized: bool = False  # whether a second matrix joins all of a's diagonal blocks
+    highest_order: int = 2  # of the derivatives that stock JAX has
 
     def given(self, **options: Any) -> "Subject":
         call, generalized = functools.partial(self.call, **options), options.get("generalized")
@@ -40,17 +41,17 @@ class Subject:
 _spectral = functools.partial(Subject, spectral=True)
 
 
-def _times(x: Any, y: Any) -> Any:
+def times(x: Any, y: Any) -> Any:
     return x @ y if isinstance(x, Series) else jnp.matmul(x, y, precision="highest")
 
 
-def _gram(x: Any) -> Any:
-    return _times(x.conj().T, x)
+def gram(x: Any) -> Any:
+    return times(x.conj().T, x)
 
 
 def _weighted(x: Any, yh: Any) -> Any:
     """A sum of outer products, in which neighboring vectors differ in weight."""
-    return _times(x * (np.arange(x.shape[1]) % 3 + 1), yh)
+    return times(x * (np.arange(x.shape[1]) % 3 + 1), yh)
 
 
 def _triu(x: Any, k: int = 0) -> Any:
@@ -67,7 +68,7 @@ def _lu_factor(library: Any, a: Any, b: Any, unit: Any) -> Results:
     convert = reference if library is reference else jax.lax.linalg
     order = convert.lu_pivots_to_permutation(pivots, m)
     lower = _triu(lu[:, :k].T, 1).T + np.eye(m, k, dtype=int)
-    return {"P L U": _times(lower, _triu(lu[:k]))[order.argsort()]}
+    return {"P L U": times(lower, _triu(lu[:k]))[order.argsort()]}
 
 
 def _qr(library: Any, a: Any, b: Any, unit: Any, mode: str) -> Results:
@@ -78,7 +79,7 @@ def _qr(library: Any, a: Any, b: Any, unit: Any, mode: str) -> Results:
     if mode in ("r", "raw"):
         return results
     q = factors[0][:, :k]
-    return results | {"Q": q * signs, "Q R": _times(q, r), "Q^H Q": _gram(q)}
+    return results | {"Q": q * signs, "Q R": times(q, r), "Q^H Q": gram(q)}
 
 
 def _eigen_options(a: Any, generalized: bool, subset: bool, **options: Any) -> dict[str, Any]:
@@ -90,8 +91,8 @@ def _eigen_options(a: Any, generalized: bool, subset: bool, **options: Any) -> d
 
 def _eigh(library: Any, a: Any, b: Any, unit: Any, **options: Any) -> Results:
     w, v = library.eigh(a, **_eigen_options(a, **options))
-    results = {"w": w, "V w V^H": _times(v * w, v.conj().T), "V c V^H": _weighted(v, v.conj().T)}
-    return results if options["generalized"] else results | {"V^H V": _gram(v)}
+    results = {"w": w, "V w V^H": times(v * w, v.conj().T), "V c V^H": _weighted(v, v.conj().T)}
+    return results if options["generalized"] else results | {"V^H V": gram(v)}
 
 
 def _eigvalsh(library: Any, a: Any, b: Any, unit: Any, **options: Any) -> Results:
@@ -102,8 +103,8 @@ def _eigvalsh(library: Any, a: Any, b: Any, unit: Any, **options: Any) -> Result
 def _svd(library: Any, a: Any, b: Any, unit: Any, **options: Any) -> Results:
     (u, s, vh), k = library.svd(a, **options), min(a.shape)
     u, vh = u[:, :k], vh[:k]
-    products = {"U s V^H": _times(u * s, vh), "U c V^H": _weighted(u, vh)}
-    return {"s": s, **products, "U^H U": _gram(u), "V^H V": _gram(vh.T)}
+    products = {"U s V^H": times(u * s, vh), "U c V^H": _weighted(u, vh)}
+    return {"s": s, **products, "U^H U": gram(u), "V^H V": gram(vh.T)}
 
 
 def _svdvals(library: Any, a: Any, b: Any, unit: Any) -> Results:
@@ -160,6 +161,7 @@ SUBJECTS = {
         f"{name} pos": Subject(call, "positive", {"assume_a": ("pos",)})
         for name, call in _SYSTEMS.items()
     },
+    "solve her": Subject(_SOLVE, "hermitian", {"assume_a": ("her",)}),
     "lu_factor": Subject(_lu_factor, "oblong"),
     "lu_solve": Subject(
         _solution(lambda library, a, b, trans: library.lu_solve(library.lu_factor(a), b, trans)),
