@@ -58,7 +58,8 @@ def cond(x: ArrayLike, p: float | str | None = None) -> jax.Array:
     else:
         assert p is not None
         ratio = _norm(scaled, p) * _norm(GeneralSystem(inverse=True)(scaled).inverse, p)
-    return jnp.where(jnp.isnan(ratio) & jnp.isfinite(x).all((-2, -1)), jnp.inf, ratio)
+    finite = jnp.isfinite(x).all((-2, -1))
+    return jnp.where(finite, jnp.where(jnp.isnan(ratio), jnp.inf, ratio), jnp.nan)
 
 
 @compiled("M", "rtol", "tol")

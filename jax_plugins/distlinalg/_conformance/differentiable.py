@@ -91,7 +91,7 @@ def _least_squares(module: Any, a: Any) -> Any:
 
 
 def _schur(t: Any, z: Any) -> Any:
-    """Free of the phases of Z's columns. The order is the same for a matrix in Schur form."""
+    """Free of the phases of Z's columns. On one device the order is SciPy's."""
     return (t * t.conj()).real, (z * z.conj()).real
 
 
@@ -124,7 +124,7 @@ DIFFERENTIABLE = {
         f"schur {dtype}": Differentiable(
             lambda a: _schur(*dl.schur(a)),
             lambda a: _schur(*scipy.linalg.schur(a)),
-            scipy.linalg.schur(random((6, 6), dtype))[0],
+            random((6, 6), dtype),
         )
         for dtype in ("float64", "complex128")
     },

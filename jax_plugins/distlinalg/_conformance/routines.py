@@ -83,7 +83,7 @@ def _check_eig(a: np.ndarray, b: np.ndarray, result: Any) -> None:
 
 
 def _outer(b: Any) -> Any:
-    return (b[..., :, None, :] * b[..., None, :, :].conj()).sum(-1)
+    return b @ adjoint(b) if isinstance(b, np.ndarray) else dl.matmul(b, b.conj().mT)
 
 
 def _logpdf(cov: np.ndarray, b: np.ndarray, result: Any) -> None:

@@ -19,7 +19,12 @@ _DEFAULT_TOL = 1e-8  # of JAX's solve_sylvester
 
 
 def _sylvester(function: Function, **keywords: Any) -> Function:
-    return lambda a, b, c, *tol: function(a, b, c, **keywords | {"tol": x for x in tol})
+    """With any `tol` as a fourth operand."""
+
+    def call(a: Any, b: Any, c: Any, *tol: Any) -> Any:
+        return function(a, b, c, **keywords | ({"tol": tol[0]} if tol else {}))
+
+    return call
 
 
 def _candidates(name: str) -> Iterator[tuple[Function, Function]]:

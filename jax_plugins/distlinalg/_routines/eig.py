@@ -13,19 +13,17 @@ from jax import lax
 
 from .._algorithms import eigenvectors
 from .._jax.fusion import total
-from .._jax.shardings import alike, broadcast_like, per_column, per_row
+from .._jax.shardings import alike
 from .._kernels import scaling
 from .._kernels.failures import nan_where
-from .._plan import Algorithm, Planner, Problem, Shape, Traits, windows
-from . import balance, schur_forms
-from .implicit import on_diagonal, quotient
+from .._plan import Algorithm, Planner, Problem, Shape, Traits, methods, windows
+from . import balance, eig_slopes, schur_forms
 from .lowering import Computation, Site
 from .masks import indices, shifted
-from .matmul import Matmul, matmul
+from .matmul import Matmul
 from .rearrange import adjoint
 from .routine import Arrays, Routine, Tangents, Typed, Value
 from .schur import Schur, complex_type
-from .system import GeneralSystem
 
 
 class Eigenpairs(NamedTuple):
@@ -75,6 +73,10 @@ class Eig(Routine[Eigenpairs]):
     def traits(self, problem: Problem) -> Traits:
         return Traits(calls_lapack=True)
 
+    def gain_alone(self, problem: Problem) -> str | None:
+        """cuSOLVER has no left vectors."""
+        return methods.ON_DEVICE if self.left and windows.windows_pay(problem) else None
+
     def compute(self, site: Site, a: jax.Array) -> Eigenpairs:
         if a.size == 0 or site.place(self, a).engine == "local":
             return site.run(self, a)
@@ -112,47 +114,12 @@ class Eig(Routine[Eigenpairs]):
         return run
 
     def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Eigenpairs, Eigenpairs]:
-        values, left, right = Eig(self.left, True)(*primals)
+        values, left, right = Eig(True, True)(*primals)
         a, da = (alike(x.astype(right.dtype), right) for x in (*primals, *tangents))
-        dw, dright = _slopes(a, da, values, right, vectors=self.right)
+        dw, dright = eig_slopes.slopes(a, da, values, left, right, vectors=self.right)
         dleft = None
         if self.left:  # These are the right vectors of the adjoint.
-            dleft = _slopes(adjoint(a), adjoint(da), values.conj(), left, vectors=True)[1]
-        found = Eigenpairs(values, left, right if self.right else None)
+            flipped = adjoint(a), adjoint(da), values.conj(), right, left
+            dleft = eig_slopes.slopes(*flipped, vectors=True)[1]
+        found = Eigenpairs(values, left if self.left else None, right if self.right else None)
         return found, Eigenpairs(dw, dleft, dright)
-
-
-def _repeats(a: jax.Array, w: jax.Array, v: jax.Array, dual: jax.Array) -> jax.Array:
-    """Which pairs of eigenvalues are equal, as far as the residuals can tell."""
-    a, w, v, dual = lax.stop_gradient((a, w, v, dual))
-    vw = v * per_column(w, v)
-    rounding = abs(matmul(a, v, like=v) - vw) + jnp.finfo(v.dtype).eps * abs(vw)
-    errors = (abs(dual) * rounding).sum(-2)
-    reach = 4 * jnp.minimum(per_row(errors, v), per_column(errors, v))
-    return ~(abs(per_row(w, v) - per_column(w, v)) > reach) & ~on_diagonal(v)
-
-
-def _slopes(
-    a: jax.Array, da: jax.Array, w: jax.Array, v: jax.Array, *, vectors: bool
-) -> tuple[jax.Array, jax.Array | None]:
-    """With M = V^-1 dA V and dV = V C, dw = diag(M) and C(i, j) = M(i, j) / (w(j) - w(i))."""
-    dual = GeneralSystem(inverse_adjoint=True)(v).inverse_adjoint
-    moved, repeats = matmul(da, v, like=v), _repeats(a, w, v, dual)
-    # A repeated value whose vectors nearly coincide lies in a Jordan block, and moves as a root.
-    conditions = abs(lax.stop_gradient(dual)).max(-2, initial=0)
-    defective = repeats.any(-2) & (conditions > jnp.finfo(v.dtype).eps ** -0.25)
-    dw = (dual.conj() * moved).sum(-2)
-    dw = broadcast_like(quotient(dw, jnp.ones_like(dw), defective), w)
-    if not vectors:
-        return dw, None
-    m = jnp.where(on_diagonal(v), 0, matmul(dual, moved, like=v, adjoints=(True, False)))
-    gaps = jnp.where(on_diagonal(v), 1, per_column(w, v) - per_row(w, v))
-    dv = matmul(v, quotient(m, gaps, repeats), like=v)
-
-    # What is added along each vector keeps its length, and its leading entry real.
-    n = v.shape[-1]
-    rows, size = per_row(jnp.arange(n), v), lax.stop_gradient(v.real)
-    largest = size == per_column(size.max(-2, initial=0), v)
-    leads = rows == per_column(jnp.where(largest, rows, n).min(-2, initial=n), v)
-    turn, lead = (jnp.where(leads, x, 0).sum(-2) for x in (dv.imag, v.real))
-    return dw, dv - v * per_column((v.conj() * dv).real.sum(-2) + 1j * (turn / lead), v)

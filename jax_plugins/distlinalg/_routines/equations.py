@@ -94,8 +94,8 @@ def solve(
     a, b = (x.astype(c.dtype) for x in (a, a if b is None else b))
 
     def operator(x: jax.Array) -> jax.Array:
-        ax = matmul(a, x, like=x)
-        other = matmul(ax if discrete else x, b, like=x, adjoints=(False, flip))
+        ax = broadcast_like(matmul(a, x, like=x), x)
+        other = broadcast_like(matmul(ax if discrete else x, b, like=x, adjoints=(False, flip)), x)
         return other - x if discrete else other + ax
 
     def substitute(c: jax.Array) -> jax.Array:

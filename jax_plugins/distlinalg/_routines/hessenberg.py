@@ -103,7 +103,7 @@ class Hessenberg(Reduction):
             slope, size = (jnp.where(on_diagonal(h, -1), x, 0).sum(-1) for x in (dh.imag, h.real))
             turns = slope / jnp.where(size == 0, 1, size)
             angles = 1j * jnp.where(_on_or_below(h, 0), per_column(turns, h), 0).sum(-1)
-            w += jnp.where(on_diagonal(w), per_row(angles, w), 0)
+            w += jnp.where(on_diagonal(h), per_row(angles, h), 0)
             dh += h * (per_column(angles, h) - per_row(angles, h))
         slopes = Similarity(dh - below(dh), matmul(q, w, like=q))
         return (

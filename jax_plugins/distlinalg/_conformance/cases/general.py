@@ -224,10 +224,16 @@ def derivatives_beside_repeated_eigenvalues(on: Configuration) -> None:
         top, bottom = (vectors @ (values.real == x(values.real)) for x in (jnp.max, jnp.min))
         return jnp.stack([values.real.max(), abs(top[0]) ** 2, (values**2).sum(), bottom[0]]).real
 
-    a = np.stack([q * w @ q.T, q @ (np.diag(w) + corner) @ q.T])
+    short, long = (
+        np.diag(w) + corner,
+        np.diag(np.where(w < w[-1], 1, w)) + np.diag(w[1:] < w[-1], 1),
+    )
+    a = np.stack([q * w @ q.T, q @ short @ q.T, q @ long @ q.T])
     largest, entry, squares, repeated = np.moveaxis(on.each(jax.jacrev(losses), a), 1, 0)
-    assert_close(largest, np.stack([np.outer(q[:, -1], q[:, -1])] * 2))
+    assert_close(largest, np.stack([np.outer(q[:, -1], q[:, -1])] * 3))
     resolvent = q[:, :-1] / (w[-1] - w[:-1]) @ q[0, :-1]
     assert_close(entry[0], 2 * q[0, -1] * np.outer(resolvent, q[:, -1]))
+    resolvent = q[:, :-1] @ np.linalg.solve((w[-1] * np.eye(n) - short)[:-1, :-1].T, q[0, :-1])
+    assert_close(entry[1], 2 * q[0, -1] * np.outer(resolvent, q[:, -1]))
     assert_close(squares[0], 2 * a[0].T)
-    assert np.isfinite(entry[1]).all() and np.isnan(squares[1]).all() and np.isnan(repeated).all()
+    assert np.isnan([*squares[1:], *repeated, entry[2]]).all()

@@ -1,0 +1,78 @@
+"""Derivatives of a general matrix's eigenpairs, and where there are none.
+
+With M = V^-1 dA V and dV = V C, dw = diag(M) and C(i, j) = M(i, j) / (w(j) - w(i)). A simple
+eigenvalue's row of V^-1 is its left vector, which Jordan blocks elsewhere cannot spoil. A
+derivative that does not exist is NaN, but only in what depends on it.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from .._jax.shardings import broadcast_like, per_column, per_row
+from .._kernels.noise import noise
+from .implicit import on_diagonal, quotient
+from .matmul import matmul
+from .system import GeneralSystem
+
+
+def _repeats(a: jax.Array, w: jax.Array, v: jax.Array, dual: jax.Array) -> jax.Array:
+    """Which pairs of eigenvalues are equal, as far as the residuals can tell."""
+    vw = v * per_column(w, v)
+    rounding = abs(matmul(a, v, like=v) - vw) + jnp.finfo(v.dtype).eps * abs(vw)
+    errors = (abs(dual) * rounding).sum(-2)
+    reach = 4 * jnp.minimum(per_row(errors, v), per_column(errors, v))
+    return (abs(per_row(w, v) - per_column(w, v)) <= reach) & ~on_diagonal(v)
+
+
+def _is_basis(v: jax.Array, dual: jax.Array) -> jax.Array:
+    """By a probe whose entries are as large as V's rows, so that their scales do not matter."""
+    sizes, index = abs(v).max(-1, initial=0), jnp.arange(v.shape[-1])
+    x = (per_row(sizes, v) * per_row(noise(index, index, 1, v.dtype), v)).max(-1, initial=-1)
+    back = (v * per_column((dual.conj() * per_row(x, v)).sum(-2), v)).sum(-1)
+    return (abs(back - x) <= jnp.finfo(v.dtype).eps ** 0.25 * sizes).all(-1)
+
+
+def _gauged(v: jax.Array, dv: jax.Array) -> jax.Array:
+    """What is added along each vector keeps its length, and its leading entry real."""
+    n, size = v.shape[-1], lax.stop_gradient(v.real)
+    rows, largest = per_row(jnp.arange(n), v), size == per_column(size.max(-2, initial=0), v)
+    leads = rows == per_column(jnp.where(largest, rows, n).min(-2, initial=n), v)
+    turn, lead = (jnp.where(leads, x, 0).sum(-2) for x in (dv.imag, v.real))
+    return dv - v * per_column((v.conj() * dv).real.sum(-2) + 1j * (turn / lead), v)
+
+
+def slopes(
+    a: jax.Array, da: jax.Array, w: jax.Array, u: jax.Array, v: jax.Array, *, vectors: bool
+) -> tuple[jax.Array, jax.Array | None]:
+    """Of the eigenvalues w, and perhaps of the right vectors v. The left ones are u."""
+    eps, overlaps = jnp.finfo(v.dtype).eps, (v.conj() * u).sum(-2)
+    lost = abs(lax.stop_gradient(overlaps)) < jnp.finfo(v.dtype).tiny / eps
+    dual = u / per_column(jnp.where(lost, eps**2, overlaps), v)
+    repeats = _repeats(*lax.stop_gradient((a, w, v, dual)))
+
+    # Left and right vectors of a repeated value need not be dual to each other. If its vectors
+    # nearly coincide, it lies in a Jordan block, and moves as a root does.
+    repeated, inverse = repeats.any(-2), GeneralSystem(inverse_adjoint=True)(v).inverse_adjoint
+    conditioned = abs(lax.stop_gradient(inverse)).max(-2, initial=0) < eps**-0.25
+    usable = repeated & jnp.isfinite(inverse).all(-2)
+    dual = jnp.where(per_column(usable, v), inverse, dual)
+
+    moved = matmul(da, v, like=v)
+    dw = (dual.conj() * moved).sum(-2)
+    dw = broadcast_like(quotient(dw, jnp.ones_like(dw), lost | (repeated & ~conditioned)), w)
+    if not vectors:
+        return dw, None
+    diagonal = on_diagonal(v)
+    gaps = jnp.where(diagonal, 1, per_column(w, v) - per_row(w, v))
+    no_basis = broadcast_like(~_is_basis(*lax.stop_gradient((v, dual)))[..., None, None], v)
+
+    def solved(b: jax.Array) -> jax.Array:
+        """X w - A X = B, but for B's part along each column's own vector."""
+        m = jnp.where(diagonal, 0, matmul(dual, b, like=v, adjoints=(True, False)))
+        return matmul(v, quotient(m, gaps, repeats | no_basis), like=v)
+
+    # Nearly parallel vectors anywhere cost every column digits. Refinement wins them back.
+    dv = solved(moved)
+    dv += solved(moved - v * per_column(dw, v) + matmul(a, dv, like=v) - dv * per_column(w, v))
+    return dw, _gauged(v, dv)
