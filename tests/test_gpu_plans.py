@@ -43,6 +43,9 @@ ROUTINES = {
     "tall qr": (lambda a, b: dl.qr(a), (2**22, 256), None, 3.1),
     "eigh": (lambda a, b: dl.eigh(a), (N, N), "syevd", 4.2, 7.5),
     "svd": (lambda a, b: dl.svd(a), (N, N), None, 6.2),
+    "schur": (lambda a, b: dl.schur(a), (N, N), None, 12),
+    "expm": (lambda a, b: dl.expm(a), (N, N), None, 12),
+    "lyapunov": (lambda a, b: dl.solve_discrete_lyapunov(a, a), (N, N), None, 12),
 }
 
 

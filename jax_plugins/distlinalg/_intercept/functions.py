@@ -12,6 +12,7 @@ import jax
 import jax.scipy.linalg as stock
 
 from .. import _api as dl
+from .._jax import private
 
 type Function = Callable[..., Any]
 
@@ -48,7 +49,11 @@ def replacement(parameters: Any, avals: Sequence[Any]) -> Function | None:
     given = parameters["jaxpr"]
     for theirs, ours in _candidates(parameters["name"]):
         try:
-            traced = jax.make_jaxpr(theirs)(*avals).eqns[-1].params["jaxpr"]
+            traced = (
+                private.traced_for_lowering(lambda *xs, f=theirs: f(*xs), avals)
+                .eqns[-1]
+                .params["jaxpr"]
+            )
         except (TypeError, ValueError):  # These are not its operands.
             continue
         if traced is given or str(traced) == str(given):

@@ -24,6 +24,7 @@ __all__ = [
     "lower_each_call",
     "lowering_tables",
     "staging_everything",
+    "traced_for_lowering",
     "uses_shardy",
     "vmapped_axes",
     "wrap_program_lowering",
@@ -88,6 +89,13 @@ def is_staging() -> bool:
 
     traces = core.unsafe_get_trace_stack(core.trace_ctx.trace)
     return any(isinstance(trace, partial_eval.DynamicJaxprTrace) for trace in traces)
+
+
+def traced_for_lowering(function: Callable[..., Any], avals: Sequence[Any]) -> Any:
+    """Its jaxpr as lowering sees it. JAX has no public way to expand its high-level primitives."""
+    import jax
+
+    return jax.jit(function).trace(*avals).lojax._params["jaxpr"]
 
 
 def uses_shardy() -> bool:

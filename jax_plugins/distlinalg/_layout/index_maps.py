@@ -45,7 +45,8 @@ def index_map(source: Axis, target: Axis, rounds: int = 1, shift: int = 0) -> In
     """The target's index i is the source's i + shift, or padding if there is none."""
     height = target.local_size
     run = math.gcd(height // rounds, _CACHE_LINE) if height % rounds == 0 else _CACHE_LINE
-    run = run if rounds > 1 else height
+    # Runs of rows that are dealt singly would each reach so far that a round had few sources.
+    run = height if rounds == 1 else 1 if target.block == 1 else run
     index = np.arange(max(shift, 0), min(source.size, target.size + shift))
     sender, origin = source.owner(index), source.local(index)
     receiver, place = target.owner(index - shift), target.local(index - shift)

@@ -1,7 +1,8 @@
 """Estimates the bytes that native code takes on each device, beyond XLA's buffers.
 
 The plugin's own kernels are sized as in xla_ext/, and LAPACK's as it documents. NVIDIA documents no
-sizes: cuSOLVER's are measured in float32 at one order each, and cuSOLVERMp's are assumptions.
+sizes: cuSOLVER's are measured in float32 at one order each, but for its `geev`. That one
+and cuSOLVERMp's are assumptions.
 """
 
 import math
@@ -25,8 +26,13 @@ def of_library(routine: str, shape: Shape, dtype: np.dtype, platform: str, *, ve
     m, n = shape[-2:]
     k = min(m, n)
     entries = {
-        "cpu": {"eigh": 2 * n * n, "svd": 4 * k * k * vectors},  # syevd and gesdd
-        "cuda": {"eigh": 6 * n * n, "svd": m * n + 3 * k * k * vectors, "lu": m * n},
+        "cpu": {"eigh": 2 * n * n, "svd": 4 * k * k * vectors, "eig": (1 + vectors) * n * n},
+        "cuda": {
+            "eigh": 6 * n * n,
+            "svd": m * n + 3 * k * k * vectors,
+            "lu": m * n,
+            "eig": 4 * n * n,
+        },
     }
     return entries.get(platform, {}).get(routine, 0) * dtype.itemsize
 
@@ -40,7 +46,10 @@ def _split_factors(rows: int, cols: int, depth: int, dtype: np.dtype, most: floa
 def _of_whole_matrices(step: Step, placement: Placement) -> int:
     problem = placement.problem
     shape, platform = problem.operands[0], problem.machine.platform
-    routine = {"heevx": "eigh", "gesvd": "svd", "getrf": "lu"}.get(step.name, "")
+    routine = {"heevx": "eigh", "gesvd": "svd", "getrf": "lu", "geev": "eig"}.get(step.name, "")
+    if step.method.endswith("on the host"):  # copies of the operands, and one in transit
+        entries = sum(map(math.prod, problem.operands)) + 2 * math.prod(shape)
+        return entries * problem.dtype.itemsize * (platform == "cpu")
     if platform == "cpu" and step.method == "hegvx":  # by syevr
         return 0
     # A distributed algorithm gives the library only the triangle of a tall matrix.

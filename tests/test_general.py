@@ -1,0 +1,176 @@
+"""The routines for general matrices as programs. Their accuracy is in the conformance cases."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg as sl
+import numpy as np
+import pytest
+import scipy.linalg
+from jax.sharding import AbstractMesh, AxisType
+from support import Program, abstract, cpu_mesh, python, with_extras
+
+from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg import _plan
+from jax_plugins.distlinalg._algorithms import multishift
+from jax_plugins.distlinalg._api.explain import plans
+from jax_plugins.distlinalg._conformance import checks
+from jax_plugins.distlinalg._conformance.checks import assert_close
+from jax_plugins.distlinalg._conformance.matrices import random
+from jax_plugins.distlinalg._kernels import NativeKernels, schur
+
+# Each with the number of its square operands.
+FUNCTIONS = {
+    "hessenberg": (lambda a: dl.hessenberg(a, calc_q=True), 1),
+    "schur": (dl.schur, 1),
+    "eig": (lambda a: dl.eig(a, left=True), 1),
+    "eigvals": (dl.eigvals, 1),
+    "expm": (dl.expm, 1),
+    "sqrtm": (dl.sqrtm, 1),
+    "logm": (dl.logm, 1),
+    "sylvester": (dl.solve_sylvester, 3),
+    "continuous": (dl.solve_continuous_lyapunov, 2),
+    "discrete": (dl.solve_discrete_lyapunov, 2),
+    "pivoted qr": (lambda a: dl.qr(a, pivoting=True), 1),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", with_extras(FUNCTIONS, "hessenberg", "eigvals", "continuous"))
+def test_twelve_shards_and_nothing_gathered(name):
+    (f, count), n = FUNCTIONS[name], 4096
+    a = abstract((n, n), cpu_mesh((2, 4)), "x", "y", dtype="complex128")
+    program = Program(f, *[a] * count)
+    assert program.largest_array <= n * n / 8
+    assert program.bytes_per_device <= 12 * 16 * n * n / 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", with_extras(FUNCTIONS, *set(FUNCTIONS) - {"eig"}))
+def test_no_more_shards_on_32_devices(name):
+    (f, count), n, shards = FUNCTIONS[name], 8192, []
+    for shape in ((2, 4), (4, 8)):
+        mesh = AbstractMesh(shape, ("x", "y"), axis_types=(AxisType.Auto,) * 2)
+        report = dl.explain(f, *[abstract((n, n), mesh, "x", "y", dtype="complex128")] * count)
+        assert report.compiled and not report.findings, report
+        shards.append(report.peak_bytes * mesh.size / (16 * n * n))
+    assert shards[1] <= 1.05 * shards[0] <= 12
+
+
+def test_schur_is_a_small_program_at_any_order():
+    mesh = cpu_mesh((2, 2))
+    small, middle, large = (
+        jax.jit(dl.schur).lower(abstract((n, n), mesh, "x", "y")) for n in (256, 2048, 2**17)
+    )
+    assert small.compile().as_text().count(" fusion(") <= 160
+    assert len(large.as_text()) <= 2 * len(middle.as_text())
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (2, 0, 0), (0, 3, 3), (1, 1)])
+def test_smallest_shapes(shape):
+    a = np.full(shape, 0.25)
+    results = jax.jit(lambda a: {k: f(*[a] * count) for k, (f, count) in FUNCTIONS.items()})(a)
+    assert all(y.shape in (shape, shape[:-1]) for y in jax.tree.leaves(results))
+    expected = {"expm": np.exp(a), "sqrtm": 2 * a, "logm": np.log(a), "sylvester": 2 * a}
+    assert_close({name: results[name] for name in expected}, expected)
+    assert_close(dl.matrix_rank(a), np.full(shape[:-2], min(shape[-1], 1)))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        *((lambda f=f: f(np.ones((2, 3))), "of shape") for f in (dl.schur, dl.eig, dl.logm)),
+        (lambda: dl.schur(np.eye(2), "upper"), "Valid: 'real', 'complex'"),
+        (lambda: dl.solve_sylvester(np.eye(2), np.eye(3), np.ones((3, 2))), r"\(..., 2, 3\)"),
+        (lambda: dl.solve_discrete_lyapunov(np.eye(2), np.ones(2)), "right-hand side"),
+        (lambda: dl.cond(np.ones((2, 3)), 1), "cond with p=1"),
+        (lambda: dl.cond(np.eye(2), 3), "Valid: None, 2"),
+        (lambda: dl.cond(np.ones((0, 0))), "not empty"),
+        (lambda: dl.matrix_rank(np.eye(2), 1.0, tol=1.0), "Pass one"),
+        (lambda: dl.funmh(np.eye(2), jnp.exp, b=np.eye(3)), "b of a's order"),
+    ],
+)
+def test_mistakes(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_a_platform_without_kernels_is_told_so(monkeypatch):
+    monkeypatch.setattr(_plan.types, "NATIVE_PLATFORMS", ())
+    a = dl.shard(random((10, 10)), cpu_mesh((2,)))
+    with pytest.raises(NotImplementedError, match="schur runs on CPUs and NVIDIA GPUs"):
+        dl.schur(a)
+    assert_close(dl.expm(a), scipy.linalg.expm(np.asarray(a)))
+
+
+def test_an_iteration_that_stalls_ends_in_nan(monkeypatch):
+    monkeypatch.setattr(multishift, "_MOST_STALLED", 3)  # before the first exceptional shifts
+    cycle = dl.shard(np.roll(np.eye(34), 1, 0), cpu_mesh((2,)))
+    with dl.options(block_size=10):
+        assert np.isnan(dl.schur(cycle)).all()
+
+
+@pytest.mark.parametrize("indices", [(-1, 4, 0), (4, 4, 0), (0, 9, 0), (0, 4)])
+def test_deflation_stays_in_its_window(indices):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"leaves its window|three indices"):
+        jax.block_until_ready(schur.deflate(NativeKernels(1, False), jnp.eye(8), 1, *indices))
+
+
+@pytest.mark.parametrize(
+    "indices", [(2, 0, 8, 0, 8, -1, 5), (1, 0, 9, 0, 9, -1, 5), (1, 0, 8, 0, 20, -1, 7)]
+)
+def test_bulges_stay_in_their_window(indices):
+    operands = jnp.ones((8, 8)), jnp.ones((1, 2), complex), jnp.zeros((1, 3))
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"leaves its window|each bulge needs"):
+        jax.block_until_ready(schur.chase(NativeKernels(1, False), *operands, *indices))
+
+
+def test_a_sharded_batch_stays_in_place():
+    def job(a):
+        return dl.schur(a), dl.eig(a), dl.expm(a), dl.logm(a), dl.solve_sylvester(a, a, a)
+
+    program = Program(job, abstract((16, 8, 8), cpu_mesh((2, 4)), ("x", "y")))
+    assert program.largest_array <= 2 * 8 * 8 * 4
+    assert set(program.collectives) <= {"all-reduce"}  # whether any matrix needs another turn
+
+
+def test_mapped_operands_broadcast():
+    a, b, c = random((3, 5, 5)), random((4, 4), "complex128"), random((2, 5, 4))
+    x = jax.vmap(jax.vmap(dl.solve_sylvester, (0, None, None)), (None, None, 0))(a, b, c)
+    assert_close(a @ x + x @ b, np.broadcast_to(c[:, None], x.shape))
+    assert_close(dl.solve_sylvester(a, b, c[:, None]), x)
+
+
+@pytest.mark.slow
+def test_stock_calls_are_routed():
+    def job(a):
+        factors = sl.hessenberg(a, calc_q=True), sl.schur(a), sl.qr(a, pivoting=True)
+        shifted = a + 8 * jnp.eye(24)
+        functions = sl.expm(a), sl.sqrtm(shifted), sl.solve_sylvester(a, shifted.T, a)
+        return jnp.linalg.eig(a), *factors, functions
+
+    a = random((24, 24))
+    with dl.options(min_size=24):
+        sharded = dl.shard(a, cpu_mesh((1, 2)))
+        text = plans(job, sharded)
+        pairs, hq, tz, (q, r, order), functions = jax.device_get(jax.jit(job)(sharded))
+    names = "eig", "hessenberg", "schur", "column_pivots", "expm", "sqrtm", "sylvester"
+    assert "not routed" not in text and all(f"{name}(" in text for name in names)
+    assert checks.eigen_residual(a, *pairs) < 1e-14
+    checks.assert_schur(a, *tz)
+    assert_close((hq, (q, r, order), functions), [jax.jit(job)(a)[i] for i in (1, 3, 4)])
+
+
+def test_a_transformed_stock_function_is_not_mistaken_for_itself():
+    a, mesh = random((8, 8, 8)) / 4, cpu_mesh((2,))
+    with dl.options(min_size=8):
+        x = jax.jit(jax.vmap(sl.expm, 2, 2))(dl.shard(a, mesh, jax.P("x")))
+    assert_close(x, np.moveaxis(scipy.linalg.expm(np.moveaxis(a, 2, 0)), 0, 2))
+
+
+@pytest.mark.slow
+def test_example():
+    example = Path(__file__).parents[1] / "examples/driven_chain.py"
+    done = python(example, "--cpu-devices", 4)
+    assert done.returncode == 0 and "gap" in done.stdout, done.stdout + done.stderr
