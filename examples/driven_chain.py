@@ -25,10 +25,10 @@ def generator(parameters: jax.Array, spins: int) -> jax.Array:
     """It acts on the density matrix, row by row: A rho B is kron(A, B^T) rho."""
     hopping, damping, bias = parameters
     down, one = [lowering(i, spins) for i in range(spins)], np.eye(2**spins)
-    hops = sum(down[i].T @ down[i + 1] for i in range(spins - 1))
+    hops = np.sum([down[i].T @ down[i + 1] for i in range(spins - 1)], 0)
     jumps = [down[0].T, down[0], down[-1].T, down[-1]]
     rates = damping / 2 * jnp.array([1 + bias, 1 - bias, 1 - bias, 1 + bias])
-    drift, flips = -1j * hopping * (hops + hops.T), 0
+    drift, flips = -1j * hopping * (hops + hops.T), jnp.zeros(())
     for rate, jump in zip(rates, jumps, strict=True):
         drift -= rate / 2 * (jump.T @ jump)
         flips += jnp.kron(rate * jump, jump)

@@ -28,7 +28,9 @@ def left(matrix: Matrix, size: int, kernels: Kernels) -> Matrix:
         strip = t.in_order(t.strip(start, size), start)
         tile = slice_in_dim(strip, start, size, 1)
 
-        def entry(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        def entry(
+            state: tuple[jax.Array, jax.Array, jax.Array],
+        ) -> tuple[jax.Array, jax.Array, jax.Array]:
             # The panel is transposed. From j on, it has the earlier panels' terms of Y T.
             j, panel, scale = state
             column = item(tile, j, axis=1)

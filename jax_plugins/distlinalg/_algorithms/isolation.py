@@ -24,7 +24,9 @@ def _places(a: Rows) -> jax.Array:
     def bare(counts: jax.Array, places: jax.Array) -> jax.Array:
         return (counts == 0) & (places == 0)
 
-    def remove(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def remove(
+        state: tuple[jax.Array, jax.Array, jax.Array],
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
         counts, places, left = state
         rows, cols = bare(counts, places)
         last_row = last(rows)

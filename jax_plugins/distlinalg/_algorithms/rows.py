@@ -73,7 +73,7 @@ class Rows(Buffer):
 
     def band(self, *offsets: int) -> jax.Array:
         """Entries (i, i + offset) for each row i, or zeros, on every rank."""
-        columns = self.line.indices()[:, None] + np.int32(offsets)
+        columns = self.line.indices()[:, None] + np.array(offsets, np.int32)
         found = jnp.take_along_axis(self.array, columns.astype(jnp.uint32), 1, mode="clip")
         return self.whole_rows(jnp.where((columns >= 0) & (columns < self.width), found, 0))
 

@@ -67,7 +67,7 @@ def solve(
 ) -> Matrix:
     """From C, A, B and their tags, the X of A X + X B = C, or if `discrete` of A X B - X = C."""
     c = Rows(matrices[0])
-    a, b = (_Triangle(*matrices[1 + i :: 2], sizes[i], kernels) for i in range(2))
+    a, b = (_Triangle(matrices[1 + i], matrices[3 + i], sizes[i], kernels) for i in range(2))
 
     def step(lo: Index) -> Index:
         hi = b.stop_after(lo)

@@ -111,7 +111,7 @@ def _equations(module: Any, a: Any) -> Any:
 _REPEATED = unitary(8, 8, "complex128") * [1, 1, 1, 2, 2, 3, 4, 4]
 _REPEATED_HERMITIAN = _REPEATED @ adjoint(unitary(8, 8, "complex128"))
 
-_NORMS = None, -2, 1, -1, np.inf, -np.inf, "fro", "nuc"
+_NORMS: tuple[Any, ...] = None, -2, 1, -1, np.inf, -np.inf, "fro", "nuc"
 
 DIFFERENTIABLE = {
     "hessenberg": Differentiable(

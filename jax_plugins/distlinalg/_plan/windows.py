@@ -18,7 +18,7 @@ def windows_pay(problem: Problem) -> bool:
 def _size(placement: Placement, n: int, wanted: int, parts: int) -> int:
     """So many whole rows, but no more than one of so many `parts` of a shard."""
     ranks, named = placement.grid.size, placement.problem.options.block_size
-    size = min(wanted, max(_SMALLEST, n // (parts * ranks))) if named == "auto" else named
+    size = min(wanted, max(_SMALLEST, n // (parts * ranks))) if isinstance(named, str) else named
     return min(size, n)
 
 

@@ -36,7 +36,9 @@ def scales(a: jax.Array, *, if_gainful: bool = False) -> jax.Array:
     def sizes(d: jax.Array) -> jax.Array:
         return scaled(magnitudes(a), d)
 
-    def improve(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def improve(
+        state: tuple[jax.Array, jax.Array, jax.Array],
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
         exponents, _, passes = state
         size = sizes(jnp.exp2(exponents))
         ratios = _log_norms(size, -1) - _log_norms(size, -2)

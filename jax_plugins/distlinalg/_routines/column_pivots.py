@@ -44,7 +44,7 @@ class ColumnPivots(Routine[Value]):
 
     def local(self, plan: Planner, a: Shape) -> Algorithm:
         geqp3 = functools.partial(lax.linalg.qr, pivoting=True, full_matrices=False)
-        return plan.step("geqp3", "Householder", lambda a: geqp3(a)[2], "jaxlib")
+        return plan.step("geqp3", "Householder", lambda a: geqp3(a)[-1], "jaxlib")
 
     def distributed(self, plan: Planner, a: Shape) -> Algorithm:
         width, kernels = windows.panel(plan.placement, a[1]), plan.native("qr with pivoting")

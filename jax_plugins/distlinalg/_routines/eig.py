@@ -108,8 +108,8 @@ class Eig(Routine[Eigenpairs]):
             values, *found = geev(
                 a, compute_left_eigenvectors=self.left, compute_right_eigenvectors=self.right
             )
-            vectors = [nan_where(~good, _normalized(v)) for v in found] or [None]
-            return Eigenpairs(nan_where(~good, values), vectors[0], vectors[-1])
+            vectors = [nan_where(~good, _normalized(v)) for v in found]
+            return Eigenpairs(nan_where(~good, values), *(vectors * 2)[:2])
 
         return run
 

@@ -4,6 +4,7 @@ A `Jet` has a matrix for each subset of the directions, whose members are the bi
 The first is the value, and the last is the derivative along all of them.
 """
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -50,7 +51,7 @@ def evaluate(site: Site, powers: Sequence[Jet], coefficients: np.ndarray) -> Jet
 
     def group(weights: jax.Array) -> Jet:
         return [
-            sum(weights[k] * terms[k] for k in reversed(range(POWERS)))
+            functools.reduce(jnp.add, (weights[k] * terms[k] for k in reversed(range(POWERS))))
             for terms in zip(*powers, strict=True)
         ]
 

@@ -71,8 +71,9 @@ class Rounding(NamedTuple):
 def rounding(site: Site, a: jax.Array, t: jax.Array, z: jax.Array) -> Rounding:
     """From the residual, with A moved at random in its last digits."""
     eps, a = jnp.finfo(a.dtype).eps, after(a, z)
+    rows, cols = indices(a)
     shake = _SHAKE * eps * (1j if jnp.iscomplexobj(t) else 1)
-    moved = a + a * noise(*indices(a), 1, a.dtype) * shake
+    moved = a + a * noise(rows, cols, 1, a.dtype) * shake
     sample = Matmul((True, False)).compute(site, z, Matmul().compute(site, moved, z)) - t
     sizes = magnitudes(sample)
 

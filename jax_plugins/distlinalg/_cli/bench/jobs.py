@@ -227,7 +227,8 @@ JOBS = {
         checks.square_root,
         gpu_order=4096,
         scipy=scipy.linalg.sqrtm,
-        **_GENERAL | {"cpu_order": 512},  # Stock JAX's takes minutes beyond that.
+        make=inputs.ginibre,
+        cpu_order=512,  # Stock JAX's takes minutes beyond that.
     ),
     "expm": Job(
         _of_a(dl.expm), _of_a(jax.scipy.linalg.expm), checks.exponential, gpu_order=8192, **_GENERAL

@@ -64,4 +64,4 @@ def runs(routine: str, a: jax.Array, block: int, count: int) -> Iterator[tuple[f
                 "syevd": lambda m, z, v: (v, z),
                 "hseqr": lambda m, z, v: (m, z),
             }
-            yield seconds, answers[routine](*pair, vector)
+            yield seconds, answers[routine](pair[0], pair[1], vector)

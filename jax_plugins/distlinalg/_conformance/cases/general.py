@@ -43,8 +43,8 @@ def schur_forms(on: Configuration, dtype: str) -> None:
 
     def check(a: np.ndarray, result: Any) -> None:
         assert_schur(a, *result)
-        for pair in zip(errors(a, *result), errors(a, *scipy.linalg.schur(a)), strict=True):
-            _near_scipy(*pair, a)
+        for ours, theirs in zip(errors(a, *result), errors(a, *scipy.linalg.schur(a)), strict=True):
+            _near_scipy(ours, theirs, a)
 
     _each(on, dl.schur, general_matrices(_ORDER, dtype, on.seed), check)
 
@@ -54,7 +54,8 @@ def eigenpairs(on: Configuration, dtype: str) -> None:
     def check(a: np.ndarray, result: Any) -> None:
         (w, left, right), theirs = result, scipy.linalg.eig(a, left=True)
         _near_scipy(eigen_residual(a, w, right), eigen_residual(a, *theirs[::2]), a)
-        _near_scipy(*(eigen_residual(adjoint(a), x[0].conj(), x[1]) for x in (result, theirs)), a)
+        lefts = [eigen_residual(adjoint(a), x[0].conj(), x[1]) for x in (result, theirs)]
+        _near_scipy(lefts[0], lefts[1], a)
         for v in (left, right):
             assert_close(np.linalg.norm(v, axis=0), np.ones(len(a)), 1e-5)
             assert_close(np.where(v.imag == 0, v.real, 0).max(0), abs(v).max(0), 1e-5)
