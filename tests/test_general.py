@@ -55,7 +55,7 @@ def test_no_more_shards_on_32_devices(name):
         report = dl.explain(f, *[abstract((n, n), mesh, "x", "y", dtype="complex128")] * count)
         assert report.compiled and not report.findings, report
         shards.append(report.peak_bytes * mesh.size / (16 * n * n))
-    assert shards[1] <= 1.05 * shards[0] <= 12
+    assert shards[1] <= 1.05 * shards[0] and max(shards) <= 12
 
 
 def test_schur_is_a_small_program_at_any_order():
@@ -133,6 +133,26 @@ def test_a_sharded_batch_stays_in_place():
     program = Program(job, abstract((16, 8, 8), cpu_mesh((2, 4)), ("x", "y")))
     assert program.largest_array <= 2 * 8 * 8 * 4
     assert set(program.collectives) <= {"all-reduce"}  # whether any matrix needs another turn
+
+
+def test_a_gradient_inside_shard_map():
+    a, q, mesh = random((2, 5, 5)) - 4 * np.eye(5), np.eye(5), cpu_mesh((2,))
+
+    def loss(a):
+        x = dl.solve_continuous_lyapunov(a, -q)
+        return dl.funmh(x, jnp.log).sum()
+
+    mapped = jax.shard_map(jax.grad(loss), mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"))
+    assert_close(jax.jit(mapped)(dl.shard(a, mesh, jax.P("x"))), jax.grad(loss)(a))
+
+
+@pytest.mark.parametrize("engine", ["local", "xla"])
+def test_eigenvectors_of_a_matrix_whose_small_rows_come_first(engine):
+    rng, scales = np.random.default_rng(0), np.geomspace(1e-14, 1, 24)
+    a = rng.normal(size=(24, 24)) * scales[:, None]
+    with dl.options(engine=engine):
+        pairs = jax.device_get(dl.eig(dl.shard(a, cpu_mesh((2,)))))
+    assert checks.eigen_residual(a, *pairs) < 1e-12  # SciPy's is 9e-12.
 
 
 def test_mapped_operands_broadcast():

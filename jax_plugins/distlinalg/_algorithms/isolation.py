@@ -8,10 +8,23 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._jax.fusion import first, item, last, loop, take, total
+from .._jax.fusion import first, item, largest, last, loop, take, total
 from .._jax.phases import phase
+from .._kernels.scaling import magnitudes
 from .._layout import ceil_div
 from .rows import Rows
+
+_GRADE = 12  # powers of 2 in the product of the two
+
+
+def grades(rows: jax.Array, cols: jax.Array) -> jax.Array:
+    """From each row's and column's largest entry, how many large steps it lies below the largest.
+
+    Reflectors lose the small rows of a graded matrix if they come first, and balancing then
+    magnifies that loss in the eigenvectors.
+    """
+    sizes = jnp.log2(rows) + jnp.log2(cols)
+    return jnp.nan_to_num(jnp.floor((sizes.max(-1, keepdims=True) - sizes) / _GRADE))
 
 
 def _places(a: Rows) -> jax.Array:
@@ -43,9 +56,16 @@ def _places(a: Rows) -> jax.Array:
 
 
 @phase("isolate")
-def permute(a: Rows, window: int) -> jax.Array:
-    """Overwrites A by P^T A P. Returns the row of each column's one in P."""
-    order = jnp.argsort(_places(a), stable=True, dtype=jnp.int32)
+def permute(a: Rows, window: int, *, by_size: bool) -> jax.Array:
+    """Overwrites A by P^T A P. Returns the row of each column's one in P.
+
+    The rows that stay in the middle keep their order, or go `by_size`.
+    """
+    keys = [_places(a)]
+    if by_size:
+        sizes = magnitudes(a.array)
+        keys.append(grades(a.whole_rows(largest(sizes, 1)), a.grid.max(largest(sizes, 0))))
+    order = lax.sort((*keys, jnp.arange(a.height, dtype=jnp.int32)), num_keys=len(keys))[-1]
     source, line = a.array, a.line
 
     def fetch(turn: jax.Array, result: jax.Array) -> jax.Array:

@@ -30,7 +30,7 @@ def solve_sylvester(
     C: ArrayLike,
     *,
     method: str = "schur",
-    tol: float = 0.0,
+    tol: float | None = None,
     out_sharding: OutSharding = None,
 ) -> jax.Array:
     """Solves A X + X B = C, as `jax.scipy.linalg.solve_sylvester`.
@@ -40,8 +40,8 @@ def solve_sylvester(
       B: shape (..., n, n).
       C: shape (..., m, n). Batch dimensions broadcast, and real and complex operands may be mixed.
       method: "schur" or "eigen". It is only checked.
-      tol: X is NaN if an eigenvalue of A and one of B have a sum smaller than this. JAX's default
-        of 1e-8 would refuse any equation in small units.
+      tol: X is NaN if an eigenvalue of A and one of B have a sum smaller than this. JAX's
+        default of 1e-8 would refuse any equation in small units.
       out_sharding: a `PartitionSpec` or `NamedSharding` for X.
 
     Returns:
@@ -57,10 +57,10 @@ def solve_sylvester(
       [1.] [2.]
     """
     require_choice("solve_sylvester", "method", method, ("schur", "eigen"))
-    if jnp.ndim(tol):
+    if tol is not None and jnp.ndim(tol):
         raise ValueError("solve_sylvester needs a scalar tol. For a batch of them, use vmap.")
     a, b, c = _operands("solve_sylvester", A, B, C)
-    return placed(equations.solve(a, b, c, least=tol), out_sharding)
+    return placed(equations.solve(a, b, c, least=0 if tol is None else tol), out_sharding)
 
 
 @compiled("a", "q")

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from .._jax.shardings import mesh_of
+from .._jax.shardings import mesh_of, vary_alike
 from .._routines.cholesky import Cholesky
 from .._routines.inverse_root import power, shortcut
 from .._routines.matrix_function import matrix_function
@@ -68,7 +68,7 @@ def funmh(
     # Traced afresh, since what f closes over may have changed. Those values become arguments.
     # Without a's mesh, the trace could not be mapped over a batch on Explicit axes.
     with jax.sharding.use_abstract_mesh(mesh_of(jax.typeof(a))):
-        eigenvalue = jax.lax.full((), 0, jnp.finfo(a.dtype).dtype)
+        eigenvalue, *_ = vary_alike(jax.lax.full((), 0, jnp.finfo(a.dtype).dtype), a, *metric)
         traced = jax.make_jaxpr(lambda w: f(w) * jnp.ones_like(w))(eigenvalue)
     if [aval.shape for aval in traced.out_avals] != [()]:
         raise ValueError("funmh needs an elementwise function, which maps a number to a number.")

@@ -125,8 +125,8 @@ def eig(
 def eigvals(a: ArrayLike) -> jax.Array:
     """The eigenvalues of a general matrix, as `jnp.linalg.eigvals`, at less cost than `eig`.
 
-    Where they repeat, a symmetric function of them has its right derivative. In a Jordan block
-    they have none, and get NaN.
+    Where they repeat, a symmetric function of them has its right first derivative, but its second
+    is NaN. In a Jordan block the first may be NaN too.
 
     Args:
       a: shape (..., n, n).

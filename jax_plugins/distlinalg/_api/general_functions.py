@@ -18,7 +18,7 @@ def expm(
     max_squarings: int = 16,
     out_sharding: OutSharding = None,
 ) -> jax.Array:
-    """The matrix exponential, as `jax.scipy.linalg.expm`, at any norm.
+    """The matrix exponential, as `jax.scipy.linalg.expm`.
 
     `jax.jvp` gives its Fréchet derivative.
 
@@ -29,7 +29,8 @@ def expm(
       out_sharding: a `PartitionSpec` or `NamedSharding` for the result.
 
     Returns:
-      exp(A), sharded like `A`. It is all NaN if `A` is not finite, or the result overflows.
+      exp(A), sharded like `A`. It is all NaN if `A` is not finite, if the result overflows, or if
+      rounding decides it.
 
     Raises:
       ValueError: if `A` is not square.

@@ -33,7 +33,7 @@ def panel(placement: Placement, n: int) -> int:
 
 def tile(placement: Placement, n: int) -> int:
     """For substitution. It must have room for a 2x2 block."""
-    size = _size(placement, n, 64 if placement.problem.machine.platform == "cpu" else 128, 4)
+    size = _size(placement, n, 64 if placement.problem.machine.platform == "cpu" else 128, 8)
     return _for_all_ranks(placement, max(size, min(n, 2)))
 
 

@@ -11,12 +11,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._algorithms import eigenvectors
-from .._jax.fusion import total
+from .._algorithms import eigenvectors, isolation
+from .._jax.fusion import largest, total
 from .._jax.shardings import alike
 from .._kernels import scaling
 from .._kernels.failures import nan_where
 from .._plan import Algorithm, Planner, Problem, Shape, Traits, methods, windows
+from .._providers import local
 from . import balance, eig_slopes, schur_forms
 from .lowering import Computation, Site
 from .masks import indices, shifted
@@ -82,7 +83,7 @@ class Eig(Routine[Eigenpairs]):
             return site.run(self, a)
         d = balance.scales(a)
         b, scale = scaling.normalized(balance.scaled(a, d))
-        t, z, band = site.run(Schur(self.left or self.right, banded=True), b)
+        t, z, band = site.run(Schur(self.left or self.right, banded=True, by_size=True), b)
         values, left, right = schur_forms.eigenvalues(band), None, None
 
         def finished(v: jax.Array) -> jax.Array:
@@ -105,10 +106,14 @@ class Eig(Routine[Eigenpairs]):
 
         def run(a: jax.Array) -> Eigenpairs:
             a, good = scaling.finite(a)
+            sizes = scaling.magnitudes(a)
+            order = jnp.argsort(isolation.grades(largest(sizes, -1), largest(sizes, -2)))
+            a = jnp.take_along_axis(local.permute(a, order), order[..., None, :], -1, mode="clip")
             values, *found = geev(
                 a, compute_left_eigenvectors=self.left, compute_right_eigenvectors=self.right
             )
-            vectors = [nan_where(~good, _normalized(v)) for v in found]
+            back = jnp.argsort(order)
+            vectors = [nan_where(~good, _normalized(local.permute(v, back))) for v in found]
             return Eigenpairs(nan_where(~good, values), *(vectors * 2)[:2])
 
         return run

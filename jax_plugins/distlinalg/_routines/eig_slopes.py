@@ -16,11 +16,14 @@ from .matmul import matmul
 from .system import GeneralSystem
 
 
-def _repeats(a: jax.Array, w: jax.Array, v: jax.Array, dual: jax.Array) -> jax.Array:
-    """Which pairs of eigenvalues are equal, as far as the residuals can tell."""
+def _residuals(a: jax.Array, w: jax.Array, v: jax.Array) -> jax.Array:
+    """|A V - V w|, and at least its rounding."""
     vw = v * per_column(w, v)
-    rounding = abs(matmul(a, v, like=v) - vw) + jnp.finfo(v.dtype).eps * abs(vw)
-    errors = (abs(dual) * rounding).sum(-2)
+    return abs(matmul(a, v, like=v) - vw) + jnp.finfo(v.dtype).eps * abs(vw)
+
+
+def _repeats(w: jax.Array, v: jax.Array, errors: jax.Array) -> jax.Array:
+    """Which pairs of eigenvalues are equal, to within their errors."""
     reach = 4 * jnp.minimum(per_row(errors, v), per_column(errors, v))
     return (abs(per_row(w, v) - per_column(w, v)) <= reach) & ~on_diagonal(v)
 
@@ -49,18 +52,25 @@ def slopes(
     eps, overlaps = jnp.finfo(v.dtype).eps, (v.conj() * u).sum(-2)
     lost = abs(lax.stop_gradient(overlaps)) < jnp.finfo(v.dtype).tiny / eps
     dual = u / per_column(jnp.where(lost, eps**2, overlaps), v)
-    repeats = _repeats(*lax.stop_gradient((a, w, v, dual)))
+    residuals = _residuals(*lax.stop_gradient((a, w, v)))
+    repeats = _repeats(lax.stop_gradient(w), v, (abs(lax.stop_gradient(dual)) * residuals).sum(-2))
 
-    # Left and right vectors of a repeated value need not be dual to each other. If its vectors
-    # nearly coincide, it lies in a Jordan block, and moves as a root does.
-    repeated, inverse = repeats.any(-2), GeneralSystem(inverse_adjoint=True)(v).inverse_adjoint
-    conditioned = abs(lax.stop_gradient(inverse)).max(-2, initial=0) < eps**-0.25
-    usable = repeated & jnp.isfinite(inverse).all(-2)
-    dual = jnp.where(per_column(usable, v), inverse, dual)
+    # Left and right vectors of a repeated value need not be dual to each other.
+    repeated, inverse = (
+        repeats.any(-2) | lost,
+        GeneralSystem(inverse_adjoint=True)(v).inverse_adjoint,
+    )
+    singular = repeated & ~jnp.isfinite(inverse).all(-2)
+    dual = jnp.where(per_column(repeated & ~singular, v), inverse, dual)
+    # V w V^-1 is A but for a term from each vector. In a Jordan block those are as large as A.
+    norm, residual, length = (
+        abs(x).max(-2, initial=0) for x in lax.stop_gradient((a, residuals, dual))
+    )
+    defective = singular | (residual * length > eps**0.25 * norm.max(-1, keepdims=True, initial=0))
 
     moved = matmul(da, v, like=v)
     dw = (dual.conj() * moved).sum(-2)
-    dw = broadcast_like(quotient(dw, jnp.ones_like(dw), lost | (repeated & ~conditioned)), w)
+    dw = broadcast_like(quotient(dw, jnp.ones_like(dw), defective), w)
     if not vectors:
         return dw, None
     diagonal = on_diagonal(v)

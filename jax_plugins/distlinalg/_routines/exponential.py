@@ -7,23 +7,25 @@ further than it needs, as the slow part of a stiff system is, loses no digits.
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._kernels.noise import noise
 from .._kernels.scaling import power_of_two
 from . import balance, polynomials
 from .lowering import Site, zeros
-from .masks import diagonal, finite_or_nan, offsets, whole_batch
+from .masks import diagonal, finite_or_nan, indices, offsets, whole_batch
 from .polynomials import Jet, norm
 from .rearrange import adjoint
 from .routine import Arrays, Routine, Tangents, Typed, Value, add, is_array
 
 # Up to this norm, the first term that these degrees leave out is below the rounding error.
 _RADIUS, _DEGREES = 1.44, {32: 12, 64: 20}
+_DOUBT = 0.25  # the relative change under rounding from which a result is not to be trusted
 _MOST_SAVED = 256.0  # how much less it is scaled, at most, if its powers grow more slowly than that
 
 
@@ -46,20 +48,47 @@ def _taylor(site: Site, x: Jet) -> tuple[Jet, jax.Array]:
     return polynomials.evaluate(site, powers, coefficients), safe * gain
 
 
-def _squared(site: Site, y: Jet, step: jax.Array) -> Jet:
-    """(I + Y)^(1 / step)"""
+class _Squaring(NamedTuple):
+    y: Jet
+    apart: jax.Array  # which entries of the diagonal lack their 1
+    step: jax.Array
+    cancellation: jax.Array  # the most by which a square has been smaller than it might
 
-    def square(state: tuple[Jet, jax.Array, jax.Array]) -> tuple[Jet, jax.Array, jax.Array]:
-        y, apart, step = state
+
+def _exponential(site: Site, x: Jet) -> tuple[jax.Array, jax.Array]:
+    """The last of the jet, and about how much the squarings may have magnified its rounding."""
+
+    def square(state: _Squaring) -> _Squaring:
+        y, apart, step, cancellation = state
         fallen = apart & (abs(diagonal(y[0]) + 1) < 0.5)
         y, apart = [_plus_diagonal(y[0], fallen), *y[1:]], apart & ~fallen
         ones = apart[..., None].astype(step.dtype) + apart[..., None, :]
         pairs = zip(polynomials.product(site, y, y), y, strict=True)
-        return [jnp.where(step < 1, new + ones * old, old) for new, old in pairs], apart, 2 * step
+        squares = [jnp.where(step < 1, new + ones * old, old) for new, old in pairs]
+        ratio = jnp.where(step < 1, norm(y[0]) ** 2 / (norm(squares[0]) + 1), 0)
+        return _Squaring(squares, apart, 2 * step, jnp.maximum(cancellation, ratio))
 
-    start = y, jnp.ones(y[0].shape[:-1], bool), step
-    y, apart, _ = lax.while_loop(lambda x: ((x[2] < 1) & (x[2] > 0)).any(), square, start)
-    return [_plus_diagonal(y[0], apart), *y[1:]]
+    y, step = _taylor(site, x)
+    start = _Squaring(y, jnp.ones(y[0].shape[:-1], bool), step, jnp.ones_like(step))
+    end = lax.while_loop(lambda x: ((x.step < 1) & (x.step > 0)).any(), square, start)
+    last = end.y[-1] if len(x) > 1 else _plus_diagonal(end.y[0], end.apart)
+    return jnp.where(step > 0, last, jnp.nan), end.cancellation / step
+
+
+def _checked(site: Site, a: jax.Array, directions: Jet) -> jax.Array:
+    """Where rounding may have grown large, it runs again on a matrix that differs by rounding."""
+    eps, (rows, cols) = jnp.finfo(a.dtype).eps, indices(a)
+
+    def attempt(state: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[Any, Any, Any]:
+        first, doubtful, count = state
+        moved = a + a * ((3 + 2 * noise(rows, cols, 1, a.dtype)) * jnp.where(count > 0, eps, 0))
+        x, growth = _exponential(site, polynomials.jet(moved, *directions))
+        differs = doubtful & ~(norm(x - first) <= _DOUBT * norm(first))
+        x = jnp.where(count == 0, x, jnp.where(differs, jnp.nan, first))
+        return x, (count == 0) & (growth > eps**-0.75), count + 1
+
+    start = a, jnp.ones((*a.shape[:-2], 1, 1), bool), jnp.int32(0)
+    return lax.while_loop(lambda state: state[1].any(), attempt, start)[0]
 
 
 class Exponential(Routine[Value]):
@@ -73,13 +102,12 @@ class Exponential(Routine[Value]):
     def compute(self, site: Site, *operands: jax.Array) -> jax.Array:
         if operands[0].shape[-1] == 0:
             return zeros(self.results(*operands), *operands)
-        d = balance.scales(operands[0], if_gainful=True)
+        d = balance.scales(operands[0], for_norm=True)
         a, *directions = whole_batch([balance.scaled(x, d) for x in operands])
         # A direction would underflow or overflow with the matrix's powers, if it came in its unit.
         units = [power_of_two(norm(x)) for x in directions]
-        y, step = _taylor(site, polynomials.jet(a, *map(jnp.divide, directions, units)))
-        x = balance.scaled(math.prod(units, start=_squared(site, y, step)[-1]), 1 / d)
-        return finite_or_nan(jnp.where(step > 0, x, jnp.nan))
+        x = _checked(site, a, list(map(jnp.divide, directions, units)))
+        return finite_or_nan(balance.scaled(math.prod(units, start=x), 1 / d))
 
     def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Value, Value]:
         slope = None

@@ -35,6 +35,7 @@ class Schur(Reduction):
     name = "schur"
     triangular: bool = False  # whether a real matrix gets the complex form too
     banded: bool = False
+    by_size: bool = False  # whether a graded matrix is sorted first
 
     def results(self, a: Any) -> Similarity:
         square = Typed(a.shape[-2:], complex_type(a.dtype) if self.triangular else a.dtype, like=0)
@@ -56,7 +57,7 @@ class Schur(Reduction):
 
         def run(a: Matrix) -> Similarity:
             t = Rows(a)
-            ones = gebal(t, window)
+            ones = gebal(t, window, by_size=self.by_size)
             z = t.ones_at(ones) if self.vectors else None
             gehrd(t, z, width, kernels)
             failed = hseqr(t, z, window, kernels)

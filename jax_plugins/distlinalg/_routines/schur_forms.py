@@ -51,6 +51,9 @@ def triangular(t: jax.Array, z: jax.Array, band: jax.Array) -> tuple[jax.Array, 
         return x * own + partners * other * unit
 
     upper = jnp.where(offsets(t) > 0, rotated(rotated(t, -1, 1j), -2, -1j), t - t)
+    # Within a block, the rounding of its diagonal would swamp this.
+    inside = (band[..., 2::3] + shifted(band[..., ::3], -1, -1))[..., None]
+    upper = jnp.where((offsets(t) == 1) & second[..., None, :], inside, upper)
     return with_diagonal(upper, eigenvalues(band)), rotated(z, -1, 1j)
 
 

@@ -149,7 +149,7 @@ class SchurFunction(Routine[Function]):
     def compute(self, site: Site, a: jax.Array) -> Function:
         if a.size == 0:
             return zeros(self.results(a), a)
-        d = balance.scales(a, if_gainful=True)
+        d = balance.scales(a, for_norm=True)
         b = balance.scaled(a, d)
         t, z, band = Schur(triangular=True, banded=True).compute(site, b)
         root = _first_root(

@@ -113,6 +113,7 @@ def exponentials(on: Configuration) -> None:
         "stiff": (np.diag(rates), np.diag(np.exp(rates))),
         "badly scaled": tuple(x * scales / scales[:, None] for x in (q, scipy.linalg.expm(q))),
         "overflow": (1000 * np.eye(n), None),
+        "more turns than digits": (1e17 * rotated(turn, float), None),
     }
     _each(on, dl.expm, named, _close_or_nan(1e-12))
 
@@ -180,6 +181,21 @@ def equations(on: Configuration, real: str, mixed: str) -> None:
     _each(on, solutions, regular | {"reflector": (given["reflector"], None)}, check)
 
 
+@case(composite=True)
+def badly_scaled_equations(on: Configuration) -> None:
+    """A change of units changes only the units of the solution."""
+    n, b = 12, random((12, 2))
+    a, d = random((n, n)) / 8 - np.eye(n) / 2, 1e12 ** np.sin(np.arange(n))
+    q, units = b @ b.T, np.outer(d, d)
+
+    def solutions(a: jax.Array, q: jax.Array) -> Any:
+        return dl.solve_continuous_lyapunov(a, q), dl.solve_discrete_lyapunov(a, q)
+
+    x, y = on.run(solutions, a * d[:, None] / d, q * units)
+    assert_close(x / units, scipy.linalg.solve_continuous_lyapunov(a, q))
+    assert_close(y / units, scipy.linalg.solve_discrete_lyapunov(a, q))
+
+
 @case(rows=[(40, 40, "float32"), (160, 24, "float64"), (24, 41, "complex64")], composite=True)
 def pivoted_qr(on: Configuration, m: int, n: int, dtype: str) -> None:
     k, eps, normal = min(m, n), float(np.finfo(dtype).eps), random((m, n), dtype)
@@ -223,18 +239,18 @@ def derivatives_beside_repeated_eigenvalues(on: Configuration) -> None:
     def losses(a: jax.Array) -> jax.Array:
         values, vectors = dl.eig(a)
         top, bottom = (vectors @ (values.real == x(values.real)) for x in (jnp.max, jnp.min))
-        return jnp.stack([values.real.max(), abs(top[0]) ** 2, (values**2).sum(), bottom[0]]).real
+        return jnp.stack([values.real.max(), abs(top[0]) ** 2, (values**2).sum(), bottom[1]]).real
 
     short, long = (
         np.diag(w) + corner,
         np.diag(np.where(w < w[-1], 1, w)) + np.diag(w[1:] < w[-1], 1),
     )
-    a = np.stack([q * w @ q.T, q @ short @ q.T, q @ long @ q.T])
+    a = np.stack([q * w @ q.T, q @ short @ q.T, q @ long @ q.T, short])
     largest, entry, squares, repeated = np.moveaxis(on.each(jax.jacrev(losses), a), 1, 0)
-    assert_close(largest, np.stack([np.outer(q[:, -1], q[:, -1])] * 3))
+    assert_close(largest[:3], np.stack([np.outer(q[:, -1], q[:, -1])] * 3))
     resolvent = q[:, :-1] / (w[-1] - w[:-1]) @ q[0, :-1]
     assert_close(entry[0], 2 * q[0, -1] * np.outer(resolvent, q[:, -1]))
     resolvent = q[:, :-1] @ np.linalg.solve((w[-1] * np.eye(n) - short)[:-1, :-1].T, q[0, :-1])
     assert_close(entry[1], 2 * q[0, -1] * np.outer(resolvent, q[:, -1]))
-    assert_close(squares[0], 2 * a[0].T)
-    assert np.isnan([*squares[1:], *repeated, entry[2]]).all()
+    assert_close(squares[:2], 2 * a[:2].mT, 1e-6)
+    assert np.isnan([*squares[2:], *repeated, entry[2]]).all()
