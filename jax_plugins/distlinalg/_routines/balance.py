@@ -4,6 +4,8 @@ This is Osborne's iteration, with the diagonal counted, which keeps it from goin
 helps. All rows move at once, by half their step: the Frobenius norm then cannot grow.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -29,10 +31,11 @@ def _log_norms(size: jax.Array, axis: int) -> jax.Array:
     return jnp.log2(unit) + jnp.log2(total((size / jnp.expand_dims(unit, axis)) ** 2, axis)) / 2
 
 
-def scales(a: jax.Array, *, for_norm: bool = False) -> jax.Array:
+def scales(a: jax.Array, *, for_norm: bool = False, beside: float = 0) -> jax.Array:
     """D's diagonal, in powers of 2.
 
-    If it is only `for_norm`, small rows stay, and all do unless the norm falls much.
+    If it is only `for_norm`, small rows stay, and all do unless the norm falls much. A norm below
+    `beside` is no gain.
     """
     limits = jnp.finfo(a.dtype)
     bound = limits.maxexp // 2 - 2
@@ -48,6 +51,7 @@ def scales(a: jax.Array, *, for_norm: bool = False) -> jax.Array:
         rows, cols = _log_norms(size, -1), _log_norms(size, -2)
         if for_norm:
             small = largest(jnp.nan_to_num(rows + cols, nan=-jnp.inf), -1)[..., None] / 2 - _SMALL
+            small = jnp.maximum(small, math.log2(beside)) if beside else small
             rows, cols = jnp.maximum(rows, small), jnp.maximum(cols, small)
         ratios = rows - cols
         steps = jnp.where(jnp.isfinite(ratios) & (abs(ratios) > _UNEVEN), ratios / 4, 0)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._algorithms import eigenvectors, isolation
+from .._jax.buffers import after
 from .._jax.fusion import largest, total
 from .._jax.shardings import alike
 from .._kernels import scaling
@@ -19,7 +20,8 @@ from .._kernels.failures import nan_where
 from .._plan import Algorithm, Planner, Problem, Shape, Traits, methods, windows
 from .._providers import local
 from . import balance, eig_slopes, schur_forms
-from .lowering import Computation, Site
+from .eig_check import reflected, spoiled
+from .lowering import Computation, Site, zeros
 from .masks import indices, shifted
 from .matmul import Matmul
 from .rearrange import adjoint
@@ -79,7 +81,27 @@ class Eig(Routine[Eigenpairs]):
         return methods.ON_DEVICE if self.left and windows.windows_pay(problem) else None
 
     def compute(self, site: Site, a: jax.Array) -> Eigenpairs:
-        if a.size == 0 or site.place(self, a).engine == "local":
+        if a.size == 0:
+            return zeros(self.results(a), a)
+        if not (self.left or self.right):
+            return self._balanced(site, a)
+
+        def attempt(state: tuple[Any, jax.Array, jax.Array]) -> tuple[Any, jax.Array, jax.Array]:
+            _, hidden, count = state
+            b = after(a, hidden)
+            w, *found = self._balanced(site, reflected(reflected(b, hidden, -2), hidden, -1))
+            u, v = (x if x is None else _normalized(reflected(x, hidden, -2)) for x in found)
+            b, bad = after(b, u, v), jnp.zeros_like(hidden)
+            bad |= False if u is None else spoiled(b.mT, w, u.conj())
+            bad |= False if v is None else spoiled(b, w, v)
+            return Eigenpairs(w, u, v), bad, count + 1
+
+        start = zeros(self.results(a), a), jnp.zeros(a.shape[:-2], bool), jnp.int32(0)
+        return lax.while_loop(lambda x: x[2] < 1 + x[1].any(), attempt, start)[0]
+
+    def _balanced(self, site: Site, a: jax.Array) -> Eigenpairs:
+        """With vectors of any length."""
+        if site.place(self, a).engine == "local":
             return site.run(self, a)
         d = balance.scales(a)
         b, scale = scaling.normalized(balance.scaled(a, d))
@@ -88,7 +110,7 @@ class Eig(Routine[Eigenpairs]):
 
         def finished(v: jax.Array) -> jax.Array:
             v = v if jnp.iscomplexobj(a) else _in_pairs(_normalized(v), values)
-            return nan_where(jnp.isnan(scale), _normalized(v))
+            return nan_where(jnp.isnan(scale), v)
 
         if z is not None:
             t, z = schur_forms.triangular(t, z, band)
@@ -113,7 +135,7 @@ class Eig(Routine[Eigenpairs]):
                 a, compute_left_eigenvectors=self.left, compute_right_eigenvectors=self.right
             )
             back = jnp.argsort(order)
-            vectors = [nan_where(~good, _normalized(local.permute(v, back))) for v in found]
+            vectors = [nan_where(~good, local.permute(v, back)) for v in found]
             return Eigenpairs(nan_where(~good, values), *(vectors * 2)[:2])
 
         return run

@@ -1,8 +1,8 @@
 """Derivatives of a general matrix's eigenpairs, and where there are none.
 
-With M = V^-1 dA V and dV = V C, dw = diag(M) and C(i, j) = M(i, j) / (w(j) - w(i)). A simple
-eigenvalue's row of V^-1 is its left vector, which Jordan blocks elsewhere cannot spoil. A
-derivative that does not exist is NaN, but only in what depends on it.
+With M = V^-1 dA V and dV = V C, dw = diag(M) and C(i, j) = M(i, j) / (w(j) - w(i)). If V is
+ill-conditioned, a lone eigenvalue's row of V^-1 is taken from its left vector, which Jordan blocks
+elsewhere cannot spoil. A derivative that does not exist is NaN, but only in what depends on it.
 """
 
 import jax
@@ -14,6 +14,10 @@ from .._kernels.noise import noise
 from .implicit import on_diagonal, quotient
 from .matmul import matmul
 from .system import GeneralSystem
+
+
+def _sizes(x: jax.Array) -> jax.Array:
+    return abs(lax.stop_gradient(x)).max(-2, initial=0)
 
 
 def _residuals(a: jax.Array, w: jax.Array, v: jax.Array) -> jax.Array:
@@ -53,20 +57,20 @@ def slopes(
     lost = abs(lax.stop_gradient(overlaps)) < jnp.finfo(v.dtype).tiny / eps
     dual = u / per_column(jnp.where(lost, eps**2, overlaps), v)
     residuals = _residuals(*lax.stop_gradient((a, w, v)))
-    repeats = _repeats(lax.stop_gradient(w), v, (abs(lax.stop_gradient(dual)) * residuals).sum(-2))
+    errors = (abs(lax.stop_gradient(dual)) * residuals).sum(-2)
+    repeats = _repeats(lax.stop_gradient(w), v, errors)
 
-    # Left and right vectors of a repeated value need not be dual to each other.
-    repeated, inverse = (
-        repeats.any(-2) | lost,
-        GeneralSystem(inverse_adjoint=True)(v).inverse_adjoint,
-    )
-    singular = repeated & ~jnp.isfinite(inverse).all(-2)
-    dual = jnp.where(per_column(repeated & ~singular, v), inverse, dual)
+    # Left and right vectors of close values are dual to each other only to eps over the gap.
+    inverse = GeneralSystem(inverse_adjoint=True)(v).inverse_adjoint
+    gaps = per_column(w, v) - per_row(w, v)
+    gap = abs(jnp.where(on_diagonal(v), jnp.inf, lax.stop_gradient(gaps))).min(-2, initial=jnp.inf)
+    norm, condition = (_sizes(x).max(-1, keepdims=True, initial=0) for x in (a, inverse))
+    repeated, finite = repeats.any(-2) | lost, jnp.isfinite(inverse).all(-2)
+    close = repeated | (v.shape[-1] * _sizes(dual) > gap / norm * condition)
+    dual = jnp.where(per_column(close & finite, v), inverse, dual)
     # V w V^-1 is A but for a term from each vector. In a Jordan block those are as large as A.
-    norm, residual, length = (
-        abs(x).max(-2, initial=0) for x in lax.stop_gradient((a, residuals, dual))
-    )
-    defective = singular | (residual * length > eps**0.25 * norm.max(-1, keepdims=True, initial=0))
+    swamps = _sizes(residuals) * _sizes(dual) > eps**0.25 * norm
+    defective = (repeated & ~finite) | (swamps & (repeated | (errors > gap / 100)))
 
     moved = matmul(da, v, like=v)
     dw = (dual.conj() * moved).sum(-2)
@@ -74,7 +78,7 @@ def slopes(
     if not vectors:
         return dw, None
     diagonal = on_diagonal(v)
-    gaps = jnp.where(diagonal, 1, per_column(w, v) - per_row(w, v))
+    gaps = jnp.where(diagonal, 1, gaps)
     no_basis = broadcast_like(~_is_basis(*lax.stop_gradient((v, dual)))[..., None, None], v)
 
     def solved(b: jax.Array) -> jax.Array:

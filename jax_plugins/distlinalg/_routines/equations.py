@@ -7,17 +7,21 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._jax.buffers import after, materialized
+from .._jax.buffers import after, full, materialized
 from .._jax.shardings import broadcast_like, vary_alike
 from .._kernels.scaling import magnitudes
 from . import balance, schur_forms
-from .implicit import from_basis, solution, to_basis
+from .implicit import solution
 from .lowering import Site, zeros
-from .masks import finite_or_nan
-from .matmul import matmul
+from .masks import finite_or_nan, whole_batch
+from .matmul import Matmul, matmul
+from .polynomials import norm
 from .routine import Arrays, Routine, Typed, Value
 from .schur import Schur, complex_type
 from .sylvester import Sylvester, tags
+
+_MOST_STEPS = 12
+_DOUBT = 0.1  # a last correction, relative to X, from which X is not to be trusted
 
 
 class _Side(NamedTuple):
@@ -32,6 +36,7 @@ class _Side(NamedTuple):
 class _Prepare(Routine[_Side]):
     name = "schur"
     triangular: bool
+    discrete: bool
 
     def results(self, a: Any) -> _Side:
         n, (t, z, _) = a.shape[-1], Schur(triangular=self.triangular).results(a)
@@ -41,7 +46,7 @@ class _Prepare(Routine[_Side]):
     def compute(self, site: Site, a: jax.Array) -> _Side:
         if a.size == 0:
             return zeros(self.results(a), a)
-        d = balance.scales(a, for_norm=True)
+        d = balance.scales(a, for_norm=True, beside=float(self.discrete))
         reduce = Schur(triangular=self.triangular, banded=True)
         t, z, band = materialized(reduce.compute(site, balance.scaled(a, d)))
         errors = 4 * schur_forms.rounding(site, balance.scaled(a, after(d, t, z)), t, z).level
@@ -49,20 +54,65 @@ class _Prepare(Routine[_Side]):
         return materialized(_Side(t, z, d, schur_forms.eigenvalues(band), errors))
 
 
-class _Scale(Routine[Value]):
-    """X with its rows and columns scaled. The factors come as two columns."""
+@dataclasses.dataclass(frozen=True)
+class _Solve(Routine[Value]):
+    """From C, and for each side its matrix, T, Z and D as a column, X as `Sylvester` defines it.
 
-    name, fixed_operands = "scale", 2
+    D magnifies the rounding of the balanced solution, unless C has the same scales. So wherever
+    D is not 1, X is refined while that halves its corrections.
+    """
 
-    def results(self, x: Any, *_: Any) -> Typed:
-        return Typed(x.shape[-2:], x.dtype, (0, 1, 2), like=0)
+    name, fixed_operands = "equation", 8
+    discrete: bool
+    adjoints: tuple[bool, bool]
 
-    def compute(self, site: Site, x: jax.Array, *factors: jax.Array) -> jax.Array:
-        rows, cols = after(factors, x)
-        return x * (rows * cols.mT)
+    def results(self, c: Any, *_: Any) -> Typed:
+        return Typed(c.shape[-2:], c.dtype, tuple(range(9)), like=0)
 
-    def adjoint(self, g: jax.Array, x: Any, *factors: jax.Array) -> Arrays:
-        return [self(g, *factors)]
+    def compute(self, site: Site, c: jax.Array, *sides: jax.Array) -> jax.Array:
+        if c.size == 0:
+            return zeros(self.results(c), c, *sides)
+        (a, ta, za, da), (b, tb, zb, db), (flip_a, flip_b) = sides[:4], sides[4:], self.adjoints
+        scales = 1 / da if flip_a else da, (db if flip_b else 1 / db).mT
+        c, eps = whole_batch([c, *sides])[0], jnp.finfo(c.dtype).eps
+
+        def times(x: jax.Array, y: jax.Array, *adjoints: bool) -> jax.Array:
+            return Matmul((adjoints[0], adjoints[1])).compute(site, x, y)
+
+        def scaled(x: jax.Array, power: int) -> jax.Array:
+            rows, cols = after(scales, x)
+            return x * (rows * cols) ** power
+
+        def solved(r: jax.Array) -> jax.Array:
+            y = times(za, times(scaled(r, -1), zb, False, False), True, False)
+            triangles = after((ta, tb), y)
+            y = Sylvester(self.discrete, self.adjoints).compute(
+                site, y, *triangles, tags(1, ta), tags(0, tb)
+            )
+            return scaled(times(za, times(y, zb, False, True), False, False), 1)
+
+        def residual(x: jax.Array) -> jax.Array:
+            ax = times(a, x, flip_a, False)
+            if self.discrete:
+                return c + x - times(ax, b, False, flip_b)
+            return c - ax - times(x, b, False, flip_b)
+
+        def step(state: tuple[jax.Array, jax.Array, jax.Array, jax.Array]) -> tuple[Any, ...]:
+            x, last, active, count = state
+            change = solved(lax.cond(count == 0, lambda: c, lambda: residual(x)))
+            x, size = jnp.where(active, x + change, x), norm(change)
+            shrinks = (count < 2) | (size < last / 2)
+            going = active & balanced & shrinks & (size > 8 * eps * norm(x))
+            return x, jnp.where(active, size, last), going, count + 1
+
+        balanced = (da != 1).any(-2, keepdims=True) | (db != 1).any(-2, keepdims=True)
+        every = jnp.ones((*c.shape[:-2], 1, 1), bool)
+        start = full(c.shape, 0, c.dtype, ta, tb), every.astype(eps.dtype), every, jnp.int32(0)
+        x, last, *_ = lax.while_loop(lambda s: s[2].any() & (s[3] < _MOST_STEPS), step, start)
+        return jnp.where(balanced & (last > _DOUBT * norm(x)), jnp.nan, x)
+
+    def adjoint(self, g: jax.Array, c: Any, *sides: jax.Array) -> Arrays:
+        return [_Solve(self.discrete, (not self.adjoints[0], not self.adjoints[1]))(g, *sides)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +148,7 @@ def solve(
 
     A and B may be real where C is complex. X is NaN if a gap in the spectra is below `least`.
     """
-    prepare, flip = _Prepare(jnp.iscomplexobj(c)), b is None
+    prepare, flip = _Prepare(jnp.iscomplexobj(c), discrete), b is None
     least = lax.stop_gradient(jnp.full((1,) * (c.ndim - 1), least, jnp.finfo(c.dtype).dtype))
     a, b, c, least = vary_alike(a, a if b is None else b, c, least)
     left = prepare(lax.stop_gradient(a))
@@ -110,8 +160,9 @@ def solve(
         right.errors,
     ]
     spectra = [x[..., None] for x in (*spectra, least)]
-    rows, cols = left.d[..., None], (right.d if flip else 1 / right.d)[..., None]
     a, b = a.astype(c.dtype), b.astype(c.dtype)
+    pairs = zip(lax.stop_gradient((a, b)), (left, right), strict=True)
+    sides = [y for x, side in pairs for y in (x, side.t, side.z, side.d[..., None])]
 
     def operator(x: jax.Array) -> jax.Array:
         ax = broadcast_like(matmul(a, x, like=x), x)
@@ -119,10 +170,7 @@ def solve(
         return other - x if discrete else other + ax
 
     def substitute(c: jax.Array) -> jax.Array:
-        triangles = left.t, right.t, tags(1, left.t), tags(0, right.t)
-        y = to_basis(left.z, _Scale()(c, 1 / rows, 1 / cols), right.z)
-        x = from_basis(left.z, Sylvester(discrete, (False, flip))(y, *triangles), right.z)
-        return _Check(discrete)(_Scale()(x, rows, cols), *spectra)
+        return _Check(discrete)(_Solve(discrete, (False, flip))(c, *sides), *spectra)
 
     batch = jnp.broadcast_shapes(*(x.shape[:-2] for x in (a, b, c)))
     if batch != c.shape[:-2]:  # The product has the batch's sharding.
