@@ -147,12 +147,38 @@ def test_a_gradient_inside_shard_map():
 
 
 @pytest.mark.parametrize("engine", ["local", "xla"])
-def test_eigenvectors_of_a_matrix_whose_small_rows_come_first(engine):
-    rng, scales = np.random.default_rng(0), np.geomspace(1e-14, 1, 24)
-    a = rng.normal(size=(24, 24)) * scales[:, None]
+def test_eigenvectors_that_balancing_endangers(engine):
+    rng, n = np.random.default_rng(0), 24
+    rising = rng.normal(size=(n, n)) * np.geomspace(1e-14, 1, n)[:, None]  # SciPy's is 9e-12.
+    chain = np.eye(n, k=1) + 1e-12 * np.eye(n, k=-1) + 1e-6 * np.diag(np.arange(n))
+    sparse = (rng.random((40, n, n)) < 0.1) * 1e-4 ** rng.integers(9, size=(40, n, n))
+    assert max(checks.eigen_residual(a, *scipy.linalg.eig(a)) for a in sparse) > 1e-3
     with dl.options(engine=engine):
-        pairs = jax.device_get(dl.eig(dl.shard(a, cpu_mesh((2,)))))
-    assert checks.eigen_residual(a, *pairs) < 1e-12  # SciPy's is 9e-12.
+        for a, bound in [(rising, 1e-12), (chain, 1e-16), *((a, 1e-10) for a in sparse)]:
+            pairs = jax.device_get(dl.eig(dl.shard(a, cpu_mesh((2,)))))
+            assert checks.eigen_residual(a, *pairs) < bound
+
+
+def test_a_triangular_matrix_with_close_eigenvalues_has_their_derivative():
+    t = np.triu(random((12, 12)), 1) + np.diag(np.arange(12) / 100)
+    assert_close(*jax.jvp(dl.eigvals, (t,), (t,)))
+
+
+def test_equations_whose_sides_have_other_scales():
+    n, d = 12, 1e9 ** np.sin(np.arange(12))
+    a, c = random((n, n)) / 8 - np.eye(n) / 2, random((n, 2), "float32")
+    for small in (np.eye(n, k=1) / 2 + 1e-12 * np.eye(n, k=-1), a * np.outer(d, d) / 1e18):
+        x = dl.solve_discrete_lyapunov(small, np.eye(n))
+        assert_close(small @ x @ small.T + np.eye(n), x)
+    a, b = (x.astype("float32") for x in (a * d[:, None] / d, np.diag([1e18, 2e18])))
+    x = dl.solve_sylvester(a, b, c)
+    assert_close(a @ x + x @ b, c, 1e-5)
+
+
+def test_a_matrix_that_a_batch_shares_is_reduced_once():
+    a, b = random((5, 5)), random((3, 4, 4))
+    text = plans(jax.vmap(lambda b: dl.solve_sylvester(a, b, np.ones((5, 4)))), b)
+    assert "schur(float64[5, 5])" in text and "schur(float64[3, 5, 5])" not in text
 
 
 def test_mapped_operands_broadcast():

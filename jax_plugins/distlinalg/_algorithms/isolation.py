@@ -17,14 +17,15 @@ from .rows import Rows
 _GRADE = 12  # powers of 2 in the product of the two
 
 
-def grades(rows: jax.Array, cols: jax.Array) -> jax.Array:
+def grades(rows: jax.Array, cols: jax.Array, below: jax.Array) -> jax.Array:
     """From each row's and column's largest entry, how many large steps it lies below the largest.
 
     Reflectors lose the small rows of a graded matrix if they come first, and balancing then
-    magnifies that loss in the eigenvectors.
+    magnifies that loss in the eigenvectors. With nothing `below` the subdiagonal there are none.
     """
     sizes = jnp.log2(rows) + jnp.log2(cols)
-    return jnp.nan_to_num(jnp.floor((sizes.max(-1, keepdims=True) - sizes) / _GRADE))
+    steps = jnp.nan_to_num(jnp.floor((sizes.max(-1, keepdims=True) - sizes) / _GRADE))
+    return jnp.where(below[..., None] > 0, steps, 0)
 
 
 def _places(a: Rows) -> jax.Array:
@@ -64,7 +65,9 @@ def permute(a: Rows, window: int, *, by_size: bool) -> jax.Array:
     keys = [_places(a)]
     if by_size:
         sizes = magnitudes(a.array)
-        keys.append(grades(a.whole_rows(largest(sizes, 1)), a.grid.max(largest(sizes, 0))))
+        rows, cols = a.whole_rows(largest(sizes, 1)), a.grid.max(largest(sizes, 0))
+        below = largest(jnp.where(a.matrix().offsets() < -1, sizes, 0), 0, 1)
+        keys.append(grades(rows, cols, a.grid.max(below)))
     order = lax.sort((*keys, jnp.arange(a.height, dtype=jnp.int32)), num_keys=len(keys))[-1]
     source, line = a.array, a.line
 

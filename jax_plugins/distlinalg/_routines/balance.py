@@ -4,8 +4,6 @@ This is Osborne's iteration, with the diagonal counted, which keeps it from goin
 helps. All rows move at once, by half their step: the Frobenius norm then cannot grow.
 """
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -31,7 +29,7 @@ def _log_norms(size: jax.Array, axis: int) -> jax.Array:
     return jnp.log2(unit) + jnp.log2(total((size / jnp.expand_dims(unit, axis)) ** 2, axis)) / 2
 
 
-def scales(a: jax.Array, *, for_norm: bool = False, beside: float = 0) -> jax.Array:
+def scales(a: jax.Array, *, for_norm: bool = False, beside: jax.Array | float = 0) -> jax.Array:
     """D's diagonal, in powers of 2.
 
     If it is only `for_norm`, small rows stay, and all do unless the norm falls much. A norm below
@@ -51,7 +49,7 @@ def scales(a: jax.Array, *, for_norm: bool = False, beside: float = 0) -> jax.Ar
         rows, cols = _log_norms(size, -1), _log_norms(size, -2)
         if for_norm:
             small = largest(jnp.nan_to_num(rows + cols, nan=-jnp.inf), -1)[..., None] / 2 - _SMALL
-            small = jnp.maximum(small, math.log2(beside)) if beside else small
+            small = jnp.maximum(small, jnp.log2(beside))
             rows, cols = jnp.maximum(rows, small), jnp.maximum(cols, small)
         ratios = rows - cols
         steps = jnp.where(jnp.isfinite(ratios) & (abs(ratios) > _UNEVEN), ratios / 4, 0)

@@ -129,7 +129,8 @@ class Eig(Routine[Eigenpairs]):
         def run(a: jax.Array) -> Eigenpairs:
             a, good = scaling.finite(a)
             sizes = scaling.magnitudes(a)
-            order = jnp.argsort(isolation.grades(largest(sizes, -1), largest(sizes, -2)))
+            below = largest(jnp.tril(sizes, -2), -2, -1)
+            order = jnp.argsort(isolation.grades(largest(sizes, -1), largest(sizes, -2), below))
             a = jnp.take_along_axis(local.permute(a, order), order[..., None, :], -1, mode="clip")
             values, *found = geev(
                 a, compute_left_eigenvectors=self.left, compute_right_eigenvectors=self.right

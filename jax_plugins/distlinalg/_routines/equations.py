@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._jax.buffers import after, full, materialized
+from .._jax.fusion import largest
 from .._jax.shardings import broadcast_like, vary_alike
-from .._kernels.scaling import magnitudes
+from .._kernels.scaling import magnitudes, power_of_two
 from . import balance, schur_forms
-from .implicit import solution
+from .implicit import on_diagonal, solution
 from .lowering import Site, zeros
 from .masks import finite_or_nan, whole_batch
 from .matmul import Matmul, matmul
@@ -34,24 +35,29 @@ class _Side(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Prepare(Routine[_Side]):
+    """It also takes the size of the equation's other term, below which balancing gains nothing."""
+
     name = "schur"
     triangular: bool
-    discrete: bool
 
-    def results(self, a: Any) -> _Side:
+    def results(self, a: Any, beside: Any) -> _Side:
         n, (t, z, _) = a.shape[-1], Schur(triangular=self.triangular).results(a)
         real = Typed((n,), jnp.finfo(a.dtype).dtype)
         return _Side(t, z, real, Typed((n,), complex_type(a.dtype)), real)
 
-    def compute(self, site: Site, a: jax.Array) -> _Side:
+    def compute(self, site: Site, a: jax.Array, beside: jax.Array) -> _Side:
         if a.size == 0:
-            return zeros(self.results(a), a)
-        d = balance.scales(a, for_norm=True, beside=float(self.discrete))
+            return zeros(self.results(a, beside), a, beside)
+        d = balance.scales(a, for_norm=True, beside=beside[..., 0])
         reduce = Schur(triangular=self.triangular, banded=True)
         t, z, band = materialized(reduce.compute(site, balance.scaled(a, d)))
         errors = 4 * schur_forms.rounding(site, balance.scaled(a, after(d, t, z)), t, z).level
         # All at once, so that nothing else begins while this holds its products.
         return materialized(_Side(t, z, d, schur_forms.eigenvalues(band), errors))
+
+
+def _unit(sizes: jax.Array) -> jax.Array:
+    return power_of_two(largest(sizes, -2, -1))[..., None, None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,17 +85,20 @@ class _Solve(Routine[Value]):
         def times(x: jax.Array, y: jax.Array, *adjoints: bool) -> jax.Array:
             return Matmul((adjoints[0], adjoints[1])).compute(site, x, y)
 
-        def scaled(x: jax.Array, power: int) -> jax.Array:
+        def scaled(x: jax.Array, power: int, level: Any = 1) -> jax.Array:
             rows, cols = after(scales, x)
-            return x * (rows * cols) ** power
+            return x * (rows * level * cols) ** power
 
         def solved(r: jax.Array) -> jax.Array:
-            y = times(za, times(scaled(r, -1), zb, False, False), True, False)
+            # The balanced right-hand side stays as large as r, which may be near overflow.
+            sizes = magnitudes(r)
+            level = _unit(scaled(sizes / _unit(sizes), -1))
+            y = times(za, times(scaled(r, -1, level), zb, False, False), True, False)
             triangles = after((ta, tb), y)
             y = Sylvester(self.discrete, self.adjoints).compute(
                 site, y, *triangles, tags(1, ta), tags(0, tb)
             )
-            return scaled(times(za, times(y, zb, False, True), False, False), 1)
+            return scaled(times(za, times(y, zb, False, True), False, False), 1, level)
 
         def residual(x: jax.Array) -> jax.Array:
             ax = times(a, x, flip_a, False)
@@ -141,6 +150,15 @@ class _Check(Routine[Value]):
         return [self(g, *spectra)]
 
 
+@jax.custom_batching.custom_vmap
+def _smallest(x: jax.Array) -> jax.Array:
+    """Over a mapped axis too, so that a matrix which a batch shares is reduced only once."""
+    return jnp.nanmin(x, initial=jnp.inf)
+
+
+_smallest.def_vmap(lambda size, mapped, x: (_smallest(x), False))
+
+
 def solve(
     a: jax.Array, b: jax.Array | None, c: jax.Array, *, discrete: bool = False, least: Any = 0
 ) -> jax.Array:
@@ -148,11 +166,20 @@ def solve(
 
     A and B may be real where C is complex. X is NaN if a gap in the spectra is below `least`.
     """
-    prepare, flip = _Prepare(jnp.iscomplexobj(c), discrete), b is None
+    flip = b is None
     least = lax.stop_gradient(jnp.full((1,) * (c.ndim - 1), least, jnp.finfo(c.dtype).dtype))
     a, b, c, least = vary_alike(a, a if b is None else b, c, least)
-    left = prepare(lax.stop_gradient(a))
-    right = left if flip else prepare(after(lax.stop_gradient(b), left))
+
+    def prepare(x: jax.Array, other: jax.Array) -> _Side:
+        x, other = lax.stop_gradient((x, other))
+        if flip or discrete:
+            beside = jnp.array(discrete, least.dtype)
+        else:
+            beside = _smallest(jnp.where(on_diagonal(other), magnitudes(other), jnp.inf))
+        return _Prepare(jnp.iscomplexobj(c))(x, beside.reshape((1,) * x.ndim))
+
+    left = prepare(a, b)
+    right = left if flip else prepare(after(lax.stop_gradient(b), left), a)
     spectra = [
         left.values,
         left.errors,

@@ -44,7 +44,10 @@ def _eig(library: Any, a: Any, b: Any, unit: Any) -> Results:
 def _eigvals(library: Any, a: Any, b: Any, unit: Any) -> Results:
     if library is reference:
         x = a / unit + _identity(a)
-        return {"sum((1 + w)^3)": (x @ x @ x).diagonal().sum()}
+        total = (x @ x @ x).diagonal().sum()
+        # A Jordan block has no gradient, though stock JAX's is right along triangular directions.
+        defective = np.linalg.matrix_rank(np.linalg.eig(x.value.astype(complex))[1]) < len(x.value)
+        return {"sum((1 + w)^3)": total * np.nan if defective and len(a.terms) > 1 else total}
     return {"sum((1 + w)^3)": ((1 + library.eigvals(a) / unit) ** 3).sum()}
 
 
@@ -150,7 +153,7 @@ SUBJECTS = {
     "sqrtm": _values(_near_identity("sqrtm")),
     "sqrtm pos": _values(_of_positive("sqrtm", lambda w: w**0.5), "positive"),
     "logm": _values(_near_identity("logm")),
-    "logm pos": _values(_of_positive("logm", Series.log), "positive"),
+    "logm pos": _values(_of_positive("logm", Series.log), "positive", may_refuse=True),
     "solve_sylvester": _values(_sylvester),
     "solve_continuous_lyapunov": _values(_lyapunov("solve_continuous_lyapunov")),
     "solve_discrete_lyapunov": Subject(_lyapunov("solve_discrete_lyapunov"), "square"),

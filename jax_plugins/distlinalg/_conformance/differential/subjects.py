@@ -31,6 +31,7 @@ class Subject:
     spectral: bool = False  # whether it rests on eigenvalues or singular values
     reflects: bool = False  # or on Householder reflectors
     generalized: bool = False  # whether a second matrix joins all of a's diagonal blocks
+    may_refuse: bool = False  # whether NaN is right where rounding hides if a result exists
     highest_order: int = 2  # of the derivatives that stock JAX has
 
     def given(self, **options: Any) -> "Subject":

@@ -196,7 +196,7 @@ def faults(
                 if sample.label == "benign":  # A wrong reference would let everything pass.
                     limit = 100 * judge.threshold(np.max(size), n, source.dtype)
                     assert abs(runs[0] - exact).max() < limit, f"the reference's {name} is off"
-                at_ties = subject.spectral and not name.startswith("value")
-                if fault := judge.fault(y, runs, exact, size, n, source.dtype, may_refuse=at_ties):
+                lenient = subject.may_refuse or (subject.spectral and not name.startswith("value"))
+                if fault := judge.fault(y, runs, exact, size, n, source.dtype, may_refuse=lenient):
                     found.append(f"{sample.label}: {name}{fault}")
     return found
