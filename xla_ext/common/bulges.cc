@@ -34,7 +34,8 @@ struct Small {
   }
 
   // Multiplies `count` rows of three columns by it.
-  DISTLINALG_VECTORIZED void FromRight(W* __restrict x0, W* __restrict x1, W* __restrict x2, int count) const {
+  DISTLINALG_VECTORIZED void FromRight(W* __restrict x0, W* __restrict x1, W* __restrict x2,
+                                       int count) const {
     const W t0 = tau, t1 = tau * Conj(v1), t2 = tau * Conj(v2), w1 = v1, w2 = v2;
     for (int i = 0; i < count; ++i) {
       const W sum = x0[i] + x1[i] * w1 + x2[i] * w2;

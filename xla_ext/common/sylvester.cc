@@ -4,6 +4,7 @@
 // matrix, which spoils a graded one. Ranks that each solve the same equation here round alike.
 #include "xla_ext/common/host_matrix.h"
 #include "xla_ext/common/schur.h"
+#include "xla_ext/common/vectorized.h"
 
 namespace distlinalg {
 namespace {
@@ -31,28 +32,29 @@ void Axpy(int count, W alpha, const W* __restrict x, W* __restrict y) {
 }
 
 // Overwrites the last column of a system of up to four equations by its solution.
-template <typename W>
-void Eliminate(W (&m)[4][5], int n) {
+template <typename W, int n>
+void Eliminate(W (&m)[n][n + 1]) {
   for (int k = 0; k < n; ++k) {
     int pivot = k;
     for (int i = k + 1; i < n; ++i) pivot = Size(m[i][k]) > Size(m[pivot][k]) ? i : pivot;
     std::swap(m[k], m[pivot]);
     for (int i = k + 1; i < n; ++i) {
       const W factor = Quotient(m[i][k], m[k][k]);
-      for (int j = k + 1; j < 5; ++j) m[i][j] = m[i][j] - factor * m[k][j];
+      for (int j = k + 1; j <= n; ++j) m[i][j] = m[i][j] - factor * m[k][j];
     }
   }
   for (int k = n - 1; k >= 0; --k) {
-    for (int j = k + 1; j < n; ++j) m[k][4] = m[k][4] - m[k][j] * m[j][4];
-    m[k][4] = Quotient(m[k][4], m[k][k]);
+    for (int j = k + 1; j < n; ++j) m[k][n] = m[k][n] - m[k][j] * m[j][n];
+    m[k][n] = Quotient(m[k][n], m[k][k]);
   }
 }
 
 template <typename W>
 struct Equation {
   // Overwrites the p x q block of x at (i, j) by the solution for those diagonal blocks of a and b.
-  void SolveBlock(int i, int p, int j, int q) {
-    W m[4][5] = {};
+  template <int p, int q>
+  void SolveBlock(int i, int j) {
+    W m[p * q][p * q + 1];
     for (int e = 0; e < p * q; ++e) {
       const int row = i + e % p, col = j + e / p;
       for (int f = 0; f < p * q; ++f) {
@@ -60,30 +62,32 @@ struct Equation {
         m[e][f] = discrete ? a(row, r) * b(c, col) - As<W>(1.0 * (e == f))
                            : (c == col ? a(row, r) : W{}) + (r == row ? b(c, col) : W{});
       }
-      m[e][4] = x(row, col);
+      m[e][p * q] = x(row, col);
     }
-    if (p * q == 1) {
-      m[0][4] = Quotient(m[0][4], m[0][0], std::min(rows(i, 1), cols(j, 1)));
+    if constexpr (p * q == 1) {
+      m[0][1] = Quotient(m[0][1], m[0][0], std::min(rows(i, 1), cols(j, 1)));
     } else {
-      Eliminate(m, p * q);
+      Eliminate(m);
     }
     for (int e = 0; e < p * q; ++e) {
-      x(i + e % p, j + e / p) = rows(i, 0) > cols(j, 0) ? m[e][4] : W{};
+      x(i + e % p, j + e / p) = rows(i, 0) > cols(j, 0) ? m[e][p * q] : W{};
     }
   }
 
   // The same for all of q columns, from the bottom up. Then takes them out of the later columns.
-  void SolveColumns(int j, int q) {
+  template <int q>
+  DISTLINALG_REPRODUCIBLE void SolveColumns(int j) {
     HostMatrix<W> ax(a.rows, q);
     for (int stop = a.rows, i; stop > 0; stop = i) {
       i = stop - 1 - (stop > 1 && !IsZero(a(stop - 1, stop - 2)));
       for (int c = 0; c < q; ++c) {
-        for (int k = 0; k < q; ++k) {
-          const W weight = discrete ? b(j + k, j + c) : As<W>(1.0 * (k == c));
-          Axpy(stop - i, W{} - weight, &ax(i, k), &x(i, j + c));
+        for (int r = i; r < stop; ++r) {
+          W known = discrete ? W{} : ax(r, c);
+          for (int k = 0; discrete && k < q; ++k) known = known + ax(r, k) * b(j + k, j + c);
+          x(r, j + c) = x(r, j + c) - known;
         }
       }
-      SolveBlock(i, stop - i, j, q);
+      stop - i == 1 ? SolveBlock<1, q>(i, j) : SolveBlock<2, q>(i, j);
       for (int c = 0; c < q; ++c) {
         for (int k = i; k < stop; ++k) Axpy(stop, x(k, j + c), &a(0, k), &ax(0, c));
       }
@@ -101,7 +105,7 @@ struct Equation {
             "the matrices of a Sylvester equation do not conform");
     for (int j = 0, q; j < b.rows; j += q) {
       q = 1 + (j + 1 < b.rows && !IsZero(b(j + 1, j)));
-      SolveColumns(j, q);
+      q == 1 ? SolveColumns<1>(j) : SolveColumns<2>(j);
     }
   }
 

@@ -10,6 +10,9 @@
 // Compiles a function, with all that it calls, for each width of the processors' vectors.
 #define DISTLINALG_VECTORIZED \
   __attribute__((flatten, target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+// The same where every processor must round alike. It has no fused products to choose from, since
+// GCC 12 takes them for complex numbers even under -ffp-contract=off.
+#define DISTLINALG_REPRODUCIBLE __attribute__((flatten, target_clones("avx2", "default")))
 
 namespace distlinalg {
 
@@ -42,7 +45,7 @@ struct OneLane {
 };
 
 template <typename Kernel>
-DISTLINALG_VECTORIZED void MapOnHost(int64_t count, const Kernel kernel) {
+DISTLINALG_REPRODUCIBLE void MapOnHost(int64_t count, const Kernel kernel) {
   for (int64_t i = 0; i < count; ++i) kernel(i, OneLane{});
 }
 

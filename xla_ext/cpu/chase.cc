@@ -168,7 +168,7 @@ class Chaser {
 };
 
 template <typename T, int kSize>
-DISTLINALG_VECTORIZED void Run(Chaser<T, kSize>& chaser) {
+DISTLINALG_REPRODUCIBLE void Run(Chaser<T, kSize>& chaser) {
   chaser.Run();
 }
 
