@@ -104,11 +104,12 @@ class _Solve(Routine[Value]):
             ax = times(a, x, flip_a, False)
             if self.discrete:
                 return c + x - times(ax, b, False, flip_b)
-            return c - ax - times(x, b, False, flip_b)
+            rest = c - ax
+            return rest - times(after(x, rest), b, False, flip_b)
 
         def step(state: tuple[jax.Array, jax.Array, jax.Array, jax.Array]) -> tuple[Any, ...]:
             x, last, active, count = state
-            change = solved(lax.cond(count == 0, lambda: c, lambda: residual(x)))
+            change = solved(residual(x))  # To branch around the first would cost a shard.
             x, size = jnp.where(active, x + change, x), norm(change)
             shrinks = (count < 2) | (size < last / 2)
             going = active & balanced & shrinks & (size > 8 * eps * norm(x))
