@@ -38,6 +38,12 @@ def tile(placement: Placement, n: int) -> int:
 
 
 def qr_window(placement: Placement, n: int) -> int:
-    """Half as many shifts go with it, which is about LAPACK's number."""
-    size = _size(placement, n, 64 if n < 600 else 128 if n < 3000 else 256 if n < 6000 else 512, 2)
+    """Half as many shifts go with it, which on CPUs is about LAPACK's number.
+
+    A smaller window takes more products, but less of the host's time, for which a GPU waits.
+    """
+    wanted = 64 if n < 600 else 128 if n < 3000 else 256 if n < 6000 else 512
+    if placement.problem.machine.platform == "cuda" and wanted > 128:
+        wanted //= 2
+    size = _size(placement, n, wanted, 2)
     return _for_all_ranks(placement, max(size, min(n, 8)))
