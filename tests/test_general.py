@@ -175,6 +175,15 @@ def test_equations_whose_sides_have_other_scales():
     assert_close(a @ x + x @ b, c, 1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_ill_conditioned_unit_root_has_no_covariance(dtype):
+    roots = [[1, 0.875, 0.75, 0.5], [1, 1, 0.5, -0.25], [1, 1, 1, 0], [0.9375, 0.875, 0.5, 0.25]]
+    a, q = np.array([scipy.linalg.companion(np.poly(x)) for x in roots]), np.eye(4)
+    x = dl.solve_discrete_lyapunov(a.astype(dtype), q.astype(dtype))
+    assert np.isnan(x[:3]).all()
+    assert_close(x[3], scipy.linalg.solve_discrete_lyapunov(a[3], q), 1e5 * np.finfo(dtype).eps)
+
+
 def test_a_matrix_that_a_batch_shares_is_reduced_once():
     a, b = random((5, 5)), random((3, 4, 4))
     text = plans(jax.vmap(lambda b: dl.solve_sylvester(a, b, np.ones((5, 4)))), b)

@@ -144,10 +144,10 @@ class Eig(Routine[Eigenpairs]):
     def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Eigenpairs, Eigenpairs]:
         values, left, right = Eig(True, True)(*primals)
         a, da = (alike(x.astype(right.dtype), right) for x in (*primals, *tangents))
-        dw, dright = eig_slopes.slopes(a, da, values, left, right, vectors=self.right)
+        shown, dw, dright = eig_slopes.slopes(a, da, values, left, right, vectors=self.right)
         dleft = None
         if self.left:  # These are the right vectors of the adjoint.
             flipped = adjoint(a), adjoint(da), values.conj(), right, left
-            dleft = eig_slopes.slopes(*flipped, vectors=True)[1]
-        found = Eigenpairs(values, left if self.left else None, right if self.right else None)
+            dleft = eig_slopes.slopes(*flipped, vectors=True)[2]
+        found = Eigenpairs(shown, left if self.left else None, right if self.right else None)
         return found, Eigenpairs(dw, dleft, dright)

@@ -51,8 +51,8 @@ def _gauged(v: jax.Array, dv: jax.Array) -> jax.Array:
 
 def slopes(
     a: jax.Array, da: jax.Array, w: jax.Array, u: jax.Array, v: jax.Array, *, vectors: bool
-) -> tuple[jax.Array, jax.Array | None]:
-    """Of the eigenvalues w, and perhaps of the right vectors v. The left ones are u."""
+) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+    """The eigenvalues w, their slopes, and perhaps the right vectors'. The left vectors are u."""
     eps, overlaps = jnp.finfo(v.dtype).eps, (v.conj() * u).sum(-2)
     lost = abs(lax.stop_gradient(overlaps)) < jnp.finfo(v.dtype).tiny / eps
     dual = u / per_column(jnp.where(lost, eps**2, overlaps), v)
@@ -71,15 +71,19 @@ def slopes(
     # V w V^-1 is A but for a term from each vector. In a Jordan block those are as large as A.
     swamps = _sizes(residuals) * _sizes(dual) > eps**0.25 * norm
     defective = (repeated & ~finite) | (swamps & (repeated | (errors > gap / 100)))
+    defective |= (repeats & per_row(defective, v)).any(-2)  # A block's first vector can be exact.
 
     moved = matmul(da, v, like=v)
     dw = (dual.conj() * moved).sum(-2)
     dw = broadcast_like(quotient(dw, jnp.ones_like(dw), defective), w)
+    # A loss like w^2 is flat at zero, where it would hide a Jordan block's NaN from reverse mode.
+    shown = w + broadcast_like(jnp.where(defective & (w == 0), eps**2 * norm, 0), w)
     if not vectors:
-        return dw, None
+        return shown, dw, None
     diagonal = on_diagonal(v)
     gaps = jnp.where(diagonal, 1, gaps)
-    no_basis = broadcast_like(~_is_basis(*lax.stop_gradient((v, dual)))[..., None, None], v)
+    no_basis = defective.any(-1) | ~_is_basis(*lax.stop_gradient((v, dual)))
+    no_basis = broadcast_like(no_basis[..., None, None], v)
 
     def solved(b: jax.Array) -> jax.Array:
         """X w - A X = B, but for B's part along each column's own vector."""
@@ -89,4 +93,4 @@ def slopes(
     # Nearly parallel vectors anywhere cost every column digits. Refinement wins them back.
     dv = solved(moved)
     dv += solved(moved - v * per_column(dw, v) + matmul(a, dv, like=v) - dv * per_column(w, v))
-    return dw, _gauged(v, dv)
+    return shown, dw, _gauged(v, dv)

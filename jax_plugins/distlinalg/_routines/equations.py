@@ -65,7 +65,8 @@ class _Solve(Routine[Value]):
     """From C, and for each side its matrix, T, Z and D as a column, X as `Sylvester` defines it.
 
     D magnifies the rounding of the balanced solution, unless C has the same scales. So wherever
-    D is not 1, X is refined while that halves its corrections.
+    D is not 1, X is refined while that halves its corrections. So is an X that dwarfs C: the
+    eigenvalues' errors are known only if they are well conditioned, and may yet close a gap.
     """
 
     name, fixed_operands = "equation", 8
@@ -107,19 +108,24 @@ class _Solve(Routine[Value]):
             rest = c - ax
             return rest - times(after(x, rest), b, False, flip_b)
 
+        def suspect(x: jax.Array) -> jax.Array:
+            return balanced | (norm(x) > largest_sound)
+
         def step(state: tuple[jax.Array, jax.Array, jax.Array, jax.Array]) -> tuple[Any, ...]:
             x, last, active, count = state
             change = solved(residual(x))  # To branch around the first would cost a shard.
             x, size = jnp.where(active, x + change, x), norm(change)
             shrinks = (count < 2) | (size < last / 2)
-            going = active & balanced & shrinks & (size > 8 * eps * norm(x))
+            going = active & suspect(x) & shrinks & (size > 8 * eps * norm(x))
             return x, jnp.where(active, size, last), going, count + 1
 
         balanced = (da != 1).any(-2, keepdims=True) | (db != 1).any(-2, keepdims=True)
+        gain = 1 + norm(a) * norm(b) if self.discrete else norm(a) + norm(b)
+        largest_sound = norm(c) / gain / eps ** (2 / 3)
         every = jnp.ones((*c.shape[:-2], 1, 1), bool)
         start = full(c.shape, 0, c.dtype, ta, tb), every.astype(eps.dtype), every, jnp.int32(0)
         x, last, *_ = lax.while_loop(lambda s: s[2].any() & (s[3] < _MOST_STEPS), step, start)
-        return jnp.where(balanced & (last > _DOUBT * norm(x)), jnp.nan, x)
+        return jnp.where(suspect(x) & (last > _DOUBT * norm(x)), jnp.nan, x)
 
     def adjoint(self, g: jax.Array, c: Any, *sides: jax.Array) -> Arrays:
         return [_Solve(self.discrete, (not self.adjoints[0], not self.adjoints[1]))(g, *sides)]

@@ -91,4 +91,4 @@ def rounding(site: Site, a: jax.Array, t: jax.Array, z: jax.Array) -> Rounding:
     # A few numbers can all be small by chance.
     least = eps * total((z * z.conj()).real * magnitudes(diagonal(a))[..., None], -2)
     level = jnp.where(exact, least, jnp.maximum(jnp.maximum(shared, least), diagonal(sizes)))
-    return Rounding(sample, exact, level, jnp.where(exact, level, jnp.maximum(coupling, level)))
+    return Rounding(sample, exact, level, jnp.maximum(coupling, level))

@@ -81,6 +81,10 @@ def _first_root(
     rounding = schur_forms.rounding(site, a, t, z)
     eps, size = jnp.finfo(a.dtype).eps, largest(magnitudes(t), -2, -1)[..., None]
     spreads = jnp.array([0, *((64 * eps) ** (1 / k) for k in _ORDERS)], eps.dtype)
+    # Between two exact zeros, terms must cancel, and the eigenvalues between magnify their errors.
+    null = rounding.exact & (w == 0)
+    level = jnp.where(null, rounding.coupling, rounding.level)
+    tolerance = jnp.where(rounding.exact, level, rounding.coupling) * jnp.where(null, eps**-0.25, 4)
 
     def on_cut(attempt: jax.Array) -> jax.Array:
         reach = jnp.where(
@@ -92,10 +96,10 @@ def _first_root(
         last, doubtful, attempt = state
         lifted = jnp.where(doubtful[..., None], on_cut(attempt), last.lifted)
         roots = jnp.where(lifted, 1j * jnp.sqrt(-w), jnp.sqrt(w))
-        u = root_with(site, t, roots, 4 * rounding.coupling * of_singular)
+        u = root_with(site, t, roots, tolerance * of_singular)
         # To first order a zero eigenvalue's root would move without bound, which it does not.
-        zero = magnitudes(w) <= rounding.level
-        floored = with_diagonal(u, jnp.where(zero, jnp.sqrt(rounding.level), roots))
+        zero = magnitudes(w) <= level
+        floored = with_diagonal(u, jnp.where(zero, jnp.sqrt(level), roots))
         change = root_slope(site, floored, _probe(rounding, roots, size))
         norm, error = (largest(magnitudes(x), -2, -1) for x in (u, change))
         singular = (zero | (magnitudes(diagonal(change)) > _DOUBT * magnitudes(roots))).any(-1)

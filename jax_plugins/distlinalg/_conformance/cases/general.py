@@ -126,6 +126,8 @@ def roots_and_logarithms(on: Configuration, name: str) -> None:
     negative, singular = (np.where(np.arange(n) < 2, x, w) for x in (-1, 0))
     series = np.cumprod([1, *((1.5 - k) / k if root else (1 - k) / k or 1 for k in range(1, n))])
     series[0] = root
+    through = rotated(np.diag(w), float)
+    through[:, 0] = through[-1] = through[0, -1] = 0  # Its square does not depend on that corner.
 
     def similar(t: np.ndarray, x: Any) -> Any:
         return rotated(t, float), None if x is None else rotated(x, float)
@@ -146,6 +148,8 @@ def roots_and_logarithms(on: Configuration, name: str) -> None:
         "zero": (0 * corner, 0 * corner if root else None),
         "nilpotent": (jordan(n), None),
         "hidden nilpotent": similar(np.diag(singular) + corner, None),
+        "small nilpotent": (np.diag(singular) + 1e-20 * corner, None),
+        "source and sink": (through @ through, through if root else None),
     }
     _each(on, getattr(dl, name), named, _close_or_nan(1e-12))
     # A zero eigenvalue is known to eps, and so its root to the root of that.
@@ -245,7 +249,8 @@ def derivatives_beside_repeated_eigenvalues(on: Configuration) -> None:
         np.diag(w) + corner,
         np.diag(np.where(w < w[-1], 1, w)) + np.diag(w[1:] < w[-1], 1),
     )
-    a = np.stack([q * w @ q.T, q @ short @ q.T, q @ long @ q.T, short])
+    graph = abs(random((n, n))) * (np.arange(n) != 4) * (np.arange(n) != 1)[:, None]  # source, sink
+    a = np.stack([q * w @ q.T, q @ short @ q.T, q @ long @ q.T, short, graph])
     largest, entry, squares, repeated = np.moveaxis(on.each(jax.jacrev(losses), a), 1, 0)
     assert_close(largest[:3], np.stack([np.outer(q[:, -1], q[:, -1])] * 3))
     resolvent = q[:, :-1] / (w[-1] - w[:-1]) @ q[0, :-1]
@@ -253,4 +258,4 @@ def derivatives_beside_repeated_eigenvalues(on: Configuration) -> None:
     resolvent = q[:, :-1] @ np.linalg.solve((w[-1] * np.eye(n) - short)[:-1, :-1].T, q[0, :-1])
     assert_close(entry[1], 2 * q[0, -1] * np.outer(resolvent, q[:, -1]))
     assert_close(squares[:2], 2 * a[:2].mT, 1e-6)
-    assert np.isnan([*squares[2:], *repeated, entry[2]]).all()
+    assert np.isnan([*squares[2:], *repeated[:4], entry[2], entry[4]]).all()
