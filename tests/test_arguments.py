@@ -34,7 +34,7 @@ POS = {"assume_a": "pos"}
         (lambda: dl.solve(A, 1.0, **POS), ValueError, r"b of shape \(4,\)"),
         (lambda: dl.solve(A[None], np.ones((3, 4)), **POS), ValueError, r"b\[..., None\]"),
         (lambda: dl.solve(np.ones((2, 4, 4)), np.ones((3, 4, 1)), **POS), ValueError, "broadcast"),
-        (lambda: dl.solve(A, B, assume_a="sym"), ValueError, "Valid: 'gen', 'pos'"),
+        (lambda: dl.solve(A, B, assume_a="banded"), ValueError, "Valid: 'gen', 'sym'"),
         (lambda: dl.slogdet(A, method="svd", **POS), ValueError, "Valid: None, 'lu', 'qr'"),
         (lambda: dl.solve_triangular(A, B, trans="H"), ValueError, "trans='H'"),
         (lambda: dl.cho_solve(A, B), TypeError, "the pair"),
@@ -86,8 +86,9 @@ def test_promotion(dtypes):
 
 
 def test_single_precision_is_kept_without_x64():
+    b, a = B.copy(), A.copy()  # JAX remembers the type that it gave an array under x64.
     with jax.enable_x64(False), dl.options(engine="xla", block_size=3):
-        value, gradient = jax.value_and_grad(dl.gaussian_logpdf, 2)(B, 0, A)
+        value, gradient = jax.value_and_grad(dl.gaussian_logpdf, 2)(b, 0, a)
     assert value.dtype == gradient.dtype == np.float32
     assert_close(value, -0.5 - 2 * np.log(2 * np.pi), 1e-6)
 
@@ -124,6 +125,8 @@ def test_signatures_extend_those_of_jax(name):
         parameters(getattr(dl, name)),
         parameters(getattr(jnp.linalg, name, None) or getattr(jsl, name)),
     )
+    if name == "solve_sylvester":  # JAX's default refuses any equation in small units.
+        stock["tol"] = stock["tol"][0], None
     assert list(ours.items())[: len(stock)] == list(stock.items())
     assert all(
         kind == inspect.Parameter.KEYWORD_ONLY for kind, _ in list(ours.values())[len(stock) :]

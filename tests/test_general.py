@@ -210,7 +210,7 @@ def test_stock_calls_are_routed():
         sharded = dl.shard(a, cpu_mesh((1, 2)))
         text = plans(job, sharded)
         pairs, hq, tz, (q, r, order), functions = jax.device_get(jax.jit(job)(sharded))
-    names = "eig", "hessenberg", "schur", "column_pivots", "expm", "sqrtm", "sylvester"
+    names = "eig", "hessenberg", "schur", "column_pivots", "expm", "sqrtm", "equation"
     assert "not routed" not in text and all(f"{name}(" in text for name in names)
     assert checks.eigen_residual(a, *pairs) < 1e-14
     checks.assert_schur(a, *tz)

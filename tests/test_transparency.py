@@ -184,7 +184,7 @@ def test_explain_says_why_a_call_is_not_routed():
         (linalg.cholesky, abstract((4, N, N), mesh, "x"), {}, "a batch of small matrices"),
         (linalg.qr, abstract((N, N), cpu_mesh((2,), explicit="x")), {}, "the mesh has Explicit"),
         (lambda a: lax.linalg.svd(a, algorithm=by_qr), a, {}, "it names an algorithm"),
-        (linalg.eigvals, a, {}, "the plugin has no such routine"),
+        (lax.linalg.tridiagonal, a, {}, "the plugin has no such routine"),
     ]:
         with dl.options(**options):
             _, row = plans(f, x).splitlines()

@@ -111,8 +111,8 @@ def eig(
 
       >>> w, u = dl.eig(np.array([[0.9, 0.1], [0.3, 0.7]]), left=True, right=False)
       >>> stationary = u[:, w.real.argmax()].real
-      >>> print((stationary / stationary.sum()).round(3))
-      [0.75 0.25]
+      >>> print(*(f"{p:.3f}" for p in stationary / stationary.sum()))
+      0.750 0.250
     """
     values, *sides = Eig(bool(left), bool(right))(square("eig", a))
     vectors = placed(tuple(v for v in sides if v is not None), out_sharding)

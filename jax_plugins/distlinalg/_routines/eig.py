@@ -90,7 +90,12 @@ class Eig(Routine[Eigenpairs]):
             _, hidden, count = state
             b = after(a, hidden)
             w, *found = self._balanced(site, reflected(reflected(b, hidden, -2), hidden, -1))
-            u, v = (x if x is None else _normalized(reflected(x, hidden, -2)) for x in found)
+
+            def finished(v: jax.Array) -> jax.Array:
+                v = _normalized(reflected(v, hidden, -2))
+                return v if jnp.iscomplexobj(a) else _in_pairs(v, w)
+
+            u, v = (x if x is None else finished(x) for x in found)
             b, bad = after(b, u, v), jnp.zeros_like(hidden)
             bad |= False if u is None else spoiled(b.mT, w, u.conj())
             bad |= False if v is None else spoiled(b, w, v)
@@ -107,20 +112,16 @@ class Eig(Routine[Eigenpairs]):
         b, scale = scaling.normalized(balance.scaled(a, d))
         t, z, band = site.run(Schur(self.left or self.right, banded=True, by_size=True), b)
         values, left, right = schur_forms.eigenvalues(band), None, None
-
-        def finished(v: jax.Array) -> jax.Array:
-            v = v if jnp.iscomplexobj(a) else _in_pairs(_normalized(v), values)
-            return nan_where(jnp.isnan(scale), v)
-
+        failed = jnp.isnan(scale)
         if z is not None:
             t, z = schur_forms.triangular(t, z, band)
         if self.left:
             y = site.run(_LeftVectors(), t)
-            left = finished(Matmul((False, True)).compute(site, z, y) / d[..., None])
+            left = nan_where(failed, Matmul((False, True)).compute(site, z, y) / d[..., None])
         if self.right:
             y = site.run(_LeftVectors(), schur_forms.mirrored(site, t))
             v = Matmul((False, True)).compute(site, z, jnp.flip(y, (-2, -1)))
-            right = finished(v * d[..., None])
+            right = nan_where(failed, v * d[..., None])
         return Eigenpairs(values * scale[..., None], left, right)
 
     def local(self, plan: Planner, a: Shape) -> Algorithm:
