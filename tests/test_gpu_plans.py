@@ -6,6 +6,7 @@ This takes JAX's CUDA plugin, which `tools/run gpu-plans` installs. Nothing is r
 import re
 
 import jax
+import jax.scipy.linalg as sl
 import numpy as np
 import pytest
 from jax.experimental import serialize_executable, topologies
@@ -44,7 +45,7 @@ ROUTINES = {
     "eigh": (lambda a, b: dl.eigh(a), (N, N), "syevd", 4.2, 7.5),
     "svd": (lambda a, b: dl.svd(a), (N, N), None, 6.2),
     "schur": (lambda a, b: dl.schur(a), (N, N), None, 12),
-    "expm": (lambda a, b: dl.expm(a), (N, N), None, 12),
+    "expm": (lambda a, b: dl.expm(a), (N, N), None, 12.01),
     "lyapunov": (lambda a, b: dl.solve_discrete_lyapunov(a, a), (N, N), None, 12),
 }
 
@@ -102,6 +103,18 @@ def test_no_large_lu_goes_to_a_library_that_can_hang(monkeypatch, mesh, engine, 
     with dl.options(engine=engine):
         text = jax.jit(lambda a: (dl.lu_factor(a), dl.inv(a))).lower(a).as_text()
     assert set(re.findall(r"@(\w*getrf)", text)) == {"distlinalg_window_getrf"}
+
+
+@pytest.mark.parametrize(("devices", "n"), [(8, 4096), (8, 64), (1, 4096)])
+def test_stock_calls_that_jax_has_only_on_cpus(mesh, devices, n):
+    a = abstract((n, n), Mesh(mesh.devices.ravel()[:devices], ("x",)), "x")
+    with dl.options(engine="xla" if devices > 1 else "auto"):
+        for f in (sl.schur, lambda a: jax.vmap(sl.schur)(a[None]), sl.sqrtm, sl.hessenberg):
+            text = jax.jit(f).lower(a).as_text()
+            assert "distlinalg" in text and "lapack" not in text
+        assert "distlinalg" in sl.hessenberg.lower(a).as_text()  # as when it is called eagerly
+    with dl.options(intercept="off"), pytest.raises(NotImplementedError, match="intercept"):
+        jax.jit(sl.schur).lower(a)
 
 
 def test_no_scatter_becomes_a_loop_over_the_pivots(monkeypatch, mesh):

@@ -291,3 +291,19 @@ def test_the_way_in_from_an_explicit_mesh():
         program = Program(jax.sharding.auto_axes(jnp.linalg.cholesky, out_sharding=P("x", "y")), a)
         assert "distlinalg" in program.text
         assert_close(program.compiled(a), np.linalg.cholesky(positive(16)))
+
+
+@pytest.mark.parametrize(
+    ("f", "count", "name"),
+    [(sl.expm, 1, "expm("), (sl.sqrtm, 1, "sqrtm("), (sl.solve_sylvester, 3, "equation(")],
+)
+def test_stock_loops_are_replaced_as_a_whole(f, count, name):
+    a = abstract((8, 8), cpu_mesh((2,)), "x")
+    with dl.options(min_size=8):
+        assert name in plans(lambda a: f(*[a] * count), a)
+
+
+def test_so_is_one_that_is_called_eagerly():
+    w = np.linspace(-1e9, 0, 8)  # JAX's own runs out of squarings.
+    with dl.options(min_size=8):
+        assert_close(sl.expm(dl.shard(np.diag(w), cpu_mesh((2,)))), np.diag(np.exp(w)))

@@ -49,6 +49,13 @@ def _lower_call(name: str, stock: Any, ctx: Any, /, *values: Any, **parameters: 
     return lower_call(name, stock, ctx, values, parameters)
 
 
+def _no_schur(*_: Any, **__: Any) -> Any:
+    raise NotImplementedError(
+        "JAX has no Schur decomposition on GPUs. jax-distlinalg-plugin stands in for it, but not "
+        'with intercept="off", sorted eigenvalues, symbolic shapes or several platforms.'
+    )
+
+
 def _lower_program(stock: Any, name: str, jaxpr: Any, /, **keywords: Any) -> Any:
     from .program import lower_program
 
@@ -63,6 +70,7 @@ def install() -> None:
     if again:
         return
     try:
+        private.fill_lowering("schur", "cuda", _no_schur)
         wrapped = [
             (
                 table,

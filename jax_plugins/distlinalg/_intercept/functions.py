@@ -5,11 +5,14 @@ the function, traced again, gives the same program.
 """
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.scipy.linalg as stock
+from jax.extend.core import jaxpr_as_fun
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from .. import _api as dl
 from .._jax import private
@@ -44,6 +47,22 @@ def _candidates(name: str) -> Iterator[tuple[Function, Function]]:
             yield _sylvester(stock.solve_sylvester, method=method), ours
 
 
+def as_call(jaxpr: Any) -> Any:
+    """The program as one call of itself. Unless that is routed, it is lowered as before."""
+    inner = jax.jit(jaxpr_as_fun(jaxpr), inline=jax.Inline.JAX_LATE)
+    outer = private.traced_for_lowering(lambda *xs: inner(*xs), jaxpr.in_avals)
+    call, info = outer.eqns[-1], jaxpr.jaxpr.debug_info
+    if list(call.invars) != list(outer.invars) or list(call.outvars) != list(outer.outvars):
+        return jaxpr
+    call = call.replace(params=call.params | {"jaxpr": jaxpr, "name": info.func_name})
+    return outer.replace(jaxpr=outer.jaxpr.replace(eqns=[call], debug_info=info))
+
+
+def _text(jaxpr: Any) -> str:
+    """Without dead code, which JAX may have removed by now, or the marks that leaves on a scan."""
+    return re.sub(r"ft_(in|out)=.*", "", str(dce_jaxpr(jaxpr.jaxpr, True, instantiate=True)[0]))
+
+
 def replacement(parameters: Any, avals: Sequence[Any]) -> Function | None:
     """For a `jit` call with these parameters, the function that gives its list of results."""
     given = parameters["jaxpr"]
@@ -56,6 +75,6 @@ def replacement(parameters: Any, avals: Sequence[Any]) -> Function | None:
             )
         except (TypeError, ValueError):  # These are not its operands.
             continue
-        if traced is given or str(traced) == str(given):
+        if traced is given or _text(traced) == _text(given):
             return lambda *operands, ours=ours: jax.tree.leaves(ours(*operands))
     return None

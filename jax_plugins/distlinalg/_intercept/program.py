@@ -22,6 +22,7 @@ from . import ROUTED, obstacle, switch_off
 
 # JAX's own jitted functions, whose products, transposes and permutations would gather as well
 _STOCK_FILE = re.compile(r"jax/_src/(numpy|scipy|lax)/linalg\.py")
+_CPU_ONLY = "_sqrtm", "hessenberg"  # JAX's functions that, like the schur primitive, fail on GPUs
 _ROUTINES = "jax_plugins.distlinalg._routines.routine"
 
 
@@ -97,8 +98,32 @@ def _route(program: _Program, name: str, stock: Any, ctx: Any, *call: Any) -> An
     return rule
 
 
+def _may_stand_in(program: _Program, platforms: Sequence[str]) -> bool:
+    if tuple(platforms) != ("cuda",) or program.refusal or program.symbolic or obstacle():
+        return False
+    return _options.current().intercept != "off"
+
+
+def _stand_in(program: _Program, name: str, ctx: Any, parameters: Mapping[str, Any]) -> Any:
+    """The rule for a call that is not worth routing, but that would otherwise fail on a GPU."""
+    known = parameters["name"] in _CPU_ONLY if name == "jit" else name == "schur"
+    if known and _may_stand_in(program, ctx.module_context.platforms):
+        return _routes().stand_in(name, ctx, parameters)
+    return None
+
+
 def _is_stock(jaxpr: Any) -> bool:
     return bool(_STOCK_FILE.search(jaxpr.jaxpr.debug_info.func_src_info or ""))
+
+
+def _exposed(program: _Program, jaxpr: Any, platforms: Sequence[str]) -> Any:
+    """Called eagerly, one of JAX's functions is the whole program, which no rule would see."""
+    if not _is_stock(jaxpr):
+        return jaxpr
+    lacking = jaxpr.jaxpr.debug_info.func_name in _CPU_ONLY and _may_stand_in(program, platforms)
+    if lacking or not _refusal(program, "jit", jaxpr.in_avals):
+        return _routes().functions.as_call(jaxpr)
+    return jaxpr
 
 
 def _routes_everything(program: _Program) -> bool:
@@ -123,6 +148,8 @@ def lower_call(
         return stock(ctx, *values, **parameters)
     foreign = name == "jit" and not _is_stock(parameters["jaxpr"])
     rule = None if foreign else _route(program, name, stock, ctx, values, parameters)
+    if isinstance(rule, str):
+        rule = _stand_in(program, name, ctx, parameters) or rule
     if name == "jit":
         with _explanation.setting(callers, ((values, callable(rule)), *callers.get())):
             return (rule if callable(rule) else stock)(ctx, *values, **parameters)
@@ -141,12 +168,13 @@ def lower_program(lower: Callable[[Any], Any], jaxpr: Any, keywords: Mapping[str
 
     def attempt(program: _Program) -> Any:
         program.routed = program.everything = _routes_everything(program)
+        given = _exposed(program, jaxpr, keywords.get("platforms", ()))
         # The plugin's own routines can be in it only if they have been loaded.
         own = program.devices > 1 and _ROUTINES in sys.modules and not obstacle()
         steps = (
-            _routes().whole_program(jaxpr, program.everything) if own or program.routed else jaxpr
+            _routes().whole_program(given, program.everything) if own or program.routed else given
         )
-        program.routed &= steps is not jaxpr
+        program.routed &= steps is not given
         with _explanation.setting(_program, program):
             lowered = lower(steps)
         if (own or program.routed) and not _explanation.rehearsing():

@@ -160,6 +160,20 @@ def _undistributed(ctx: Any, aval: Any, value: Any) -> str | None:
     return None
 
 
+def _replaced(ctx: Any, parameters: Any) -> Any:
+    whole = functions.replacement(parameters, ctx.avals_in)
+    return whole and (lambda ctx, *values, **_: lower_function(whole, ctx, *values))
+
+
+def stand_in(name: str, ctx: Any, parameters: Any) -> Any:
+    """A rule, at any size and on any mesh, for a call that JAX cannot lower. There may be none."""
+    if parameters.get("sort_eig_vals") or any(x.dtype.name not in DTYPES for x in ctx.avals_in):
+        return None
+    if name == "jit":
+        return _replaced(ctx, parameters)
+    return functools.partial(lower_function, _ROUTES[name])
+
+
 def choose(name: str, stock: Any, ctx: Any, values: Sequence[Any], parameters: Any) -> Any:
     """The rule that routes this call, or the reason why there is none."""
     if name == "jit":
@@ -168,8 +182,8 @@ def choose(name: str, stock: Any, ctx: Any, values: Sequence[Any], parameters: A
             return "it has no large matrix"
         if reason := _undistributed(ctx, *pairs[0]):
             return reason
-        if whole := functions.replacement(parameters, ctx.avals_in):
-            return lambda ctx, *values, **_: lower_function(whole, ctx, *values)
+        if whole := _replaced(ctx, parameters):
+            return whole
         jaxpr = products.rewritten(parameters["jaxpr"], _large)
         return lambda ctx, *values, **given: stock(ctx, *values, **given | {"jaxpr": jaxpr})
 

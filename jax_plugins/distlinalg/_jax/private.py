@@ -18,6 +18,7 @@ __all__ = [
     "allow_export",
     "compile_unloaded",
     "distributed_store",
+    "fill_lowering",
     "gpu_description",
     "is_staging",
     "lower_anew",
@@ -45,6 +46,16 @@ def lowering_tables(name: str) -> list[tuple[dict[Any, Any], Any]]:
     if found := [(table, primitive) for table in tables if primitive in table]:
         return found
     raise LookupError(f"no lowering rule for {name}")
+
+
+def fill_lowering(name: str, platform: str, rule: Callable[..., Any]) -> None:
+    """Gives a stock primitive a rule where it has none. JAX has no public way to ask if it has."""
+    from jax._src.interpreters import mlir
+    from jax._src.lax import linalg
+
+    primitive = getattr(linalg, f"{name}_p")
+    if primitive not in mlir._lowerings | mlir._platform_specific_lowerings[platform]:
+        mlir.register_lowering(primitive, rule, platform)
 
 
 def lower_each_call(primitive: Any) -> None:
