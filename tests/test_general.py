@@ -84,6 +84,7 @@ def test_smallest_shapes(shape):
         (lambda: dl.schur(np.eye(2), "upper"), "Valid: 'real', 'complex'"),
         (lambda: dl.solve_sylvester(np.eye(2), np.eye(3), np.ones((3, 2))), r"\(..., 2, 3\)"),
         (lambda: dl.solve_discrete_lyapunov(np.eye(2), np.ones(2)), "right-hand side"),
+        (lambda: dl.qr(np.eye(2), "full", pivoting=True), 'Use "complete"'),
         (lambda: dl.cond(np.ones((2, 3)), 1), "cond with p=1"),
         (lambda: dl.cond(np.eye(2), 3), "Valid: None, 2"),
         (lambda: dl.cond(np.ones((0, 0))), "not empty"),

@@ -61,6 +61,11 @@ def qr(
     require_choice("qr", "mode", mode, ("reduced", "complete", "r", "raw", "full"))
     (a,) = promote("qr", a)
     require_matrix("qr", a)
+    if pivoting and mode == "full":
+        raise ValueError(
+            'qr with pivoting does not take mode="full", which NumPy and SciPy read differently. '
+            'Use "complete" for a square Q, or "reduced".'
+        )
     if pivoting:
         a, order = pivoted(a)
         return *jax.tree.leaves(qr(a, mode, out_sharding=out_sharding)), order
