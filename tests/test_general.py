@@ -165,6 +165,36 @@ def test_a_triangular_matrix_with_close_eigenvalues_has_their_derivative():
     assert_close(*jax.jvp(dl.eigvals, (t,), (t,)))
 
 
+@pytest.mark.parametrize("engine", ["local", "xla"])
+def test_a_covariance_in_shuffled_units(engine):
+    n, rng = 8, np.random.default_rng(0)
+    d = np.geomspace(1e2, 1e-2, n)
+    w, v = np.linalg.eigh(np.cov(rng.normal(size=(n, 200))) * np.outer(d, d))
+    with dl.options(engine=engine):
+        for rows in (v[rng.permutation(n)] for _ in range(6)):
+            a = dl.shard((rows * w @ rows.T).astype("float32"), cpu_mesh((2,)))
+            x = dl.solve_discrete_lyapunov(a, np.eye(n, dtype="float32"))
+            assert_close(
+                (x, dl.logm(a)), (rows / (1 - w * w) @ rows.T, rows * np.log(w) @ rows.T), 1e-4
+            )
+
+
+def test_gradients_through_nearly_parallel_vectors_are_as_good_as_stock():
+    a = (np.random.default_rng(0).normal(size=(3000, 12, 12)) / 6 + 2 * np.eye(12)).astype("f4")
+    a = a[np.argsort(-np.linalg.cond(np.linalg.eig(a)[1]))[1:9]]
+
+    def stock(a):
+        return jax.lax.linalg.eig(a, compute_left_eigenvectors=False, enable_eigvec_derivs=True)
+
+    def gradient(eig, a):
+        weighted = lambda w, v: jnp.sin((abs(v) ** 2 * abs(w)[..., None, :]).sum(-1)).sum()
+        return jax.jit(jax.grad(lambda a: weighted(*eig(a))))(a)
+
+    exact = gradient(stock, a.astype(float))
+    ours, theirs = (abs(gradient(eig, a) - exact).max() for eig in (dl.eig, stock))
+    assert ours <= 4 * theirs
+
+
 def test_equations_whose_sides_have_other_scales():
     n, d = 12, 1e9 ** np.sin(np.arange(12))
     a, c = random((n, n)) / 8 - np.eye(n) / 2, random((n, 2), "float32")

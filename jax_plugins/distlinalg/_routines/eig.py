@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._algorithms import eigenvectors, isolation
+from .._algorithms import eigenvectors
 from .._jax.buffers import after
-from .._jax.fusion import largest, total
+from .._jax.fusion import total
 from .._jax.shardings import alike
 from .._kernels import scaling
 from .._kernels.failures import nan_where
@@ -26,7 +26,7 @@ from .masks import indices, shifted
 from .matmul import Matmul
 from .rearrange import adjoint
 from .routine import Arrays, Routine, Tangents, Typed, Value
-from .schur import Schur, complex_type
+from .schur import Schur, complex_type, large_first
 
 
 class Eigenpairs(NamedTuple):
@@ -129,14 +129,10 @@ class Eig(Routine[Eigenpairs]):
 
         def run(a: jax.Array) -> Eigenpairs:
             a, good = scaling.finite(a)
-            sizes = scaling.magnitudes(a)
-            below = largest(jnp.tril(sizes, -2), -2, -1)
-            order = jnp.argsort(isolation.grades(largest(sizes, -1), largest(sizes, -2), below))
-            a = jnp.take_along_axis(local.permute(a, order), order[..., None, :], -1, mode="clip")
+            a, back = large_first(a)
             values, *found = geev(
                 a, compute_left_eigenvectors=self.left, compute_right_eigenvectors=self.right
             )
-            back = jnp.argsort(order)
             vectors = [nan_where(~good, local.permute(v, back)) for v in found]
             return Eigenpairs(nan_where(~good, values), *(vectors * 2)[:2])
 

@@ -90,7 +90,9 @@ def slopes(
         m = jnp.where(diagonal, 0, matmul(dual, b, like=v, adjoints=(True, False)))
         return matmul(v, quotient(m, gaps, repeats | no_basis), like=v)
 
-    # Nearly parallel vectors anywhere cost every column digits. Refinement wins them back.
+    # Nearly parallel vectors cost every column digits. Refinement wins back the other columns', but
+    # would cost their own yet more.
     dv = solved(moved)
-    dv += solved(moved - v * per_column(dw, v) + matmul(a, dv, like=v) - dv * per_column(w, v))
+    rest = moved - v * per_column(dw, v) + matmul(a, dv, like=v) - dv * per_column(w, v)
+    dv += solved(jnp.where(per_column(_sizes(dual) < gap / norm * condition, v), rest, 0))
     return shown, dw, _gauged(v, dv)

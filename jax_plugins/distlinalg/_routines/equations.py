@@ -49,7 +49,7 @@ class _Prepare(Routine[_Side]):
         if a.size == 0:
             return zeros(self.results(a, beside), a, beside)
         d = balance.scales(a, for_norm=True, beside=beside[..., 0])
-        reduce = Schur(triangular=self.triangular, banded=True)
+        reduce = Schur(triangular=self.triangular, banded=True, by_size=True)
         t, z, band = materialized(reduce.compute(site, balance.scaled(a, d)))
         errors = 4 * schur_forms.rounding(site, balance.scaled(a, after(d, t, z)), t, z).level
         # All at once, so that nothing else begins while this holds its products.

@@ -10,10 +10,13 @@ from jax import lax
 
 from .._algorithms import hessenberg, isolation, multishift
 from .._algorithms.rows import Rows
+from .._jax.fusion import largest
 from .._jax.shardings import alike, per_column, per_row
 from .._kernels.failures import nan_where
+from .._kernels.scaling import magnitudes
 from .._layout import Matrix
 from .._plan import Algorithm, Planner, Shape, windows
+from .._providers import local
 from . import schur_forms
 from .hessenberg import Reduction, Similarity
 from .implicit import commutator, on_diagonal, solution, to_basis
@@ -26,6 +29,15 @@ from .sylvester import Sylvester, tags
 
 def complex_type(dtype: Any) -> np.dtype:
     return np.result_type(dtype, np.complex64)
+
+
+def large_first(a: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Whole matrices with their grades sorted, and the order that puts the rows back."""
+    sizes = magnitudes(a)
+    below = largest(jnp.tril(sizes, -2), -2, -1)
+    order = jnp.argsort(isolation.grades(largest(sizes, -1), largest(sizes, -2), below))
+    a = jnp.take_along_axis(local.permute(a, order), order[..., None, :], -1, mode="clip")
+    return a, jnp.argsort(order)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +57,18 @@ class Schur(Reduction):
     def compute(self, site: Site, a: jax.Array) -> Similarity:
         if not self.triangular:
             return super().compute(site, a)
-        found = Schur(banded=True).compute(site, a)
+        found = Schur(banded=True, by_size=self.by_size).compute(site, a)
         return Similarity(*schur_forms.triangular(*found), found.band if self.banded else None)
+
+    def local(self, plan: Planner, a: Shape) -> Algorithm:
+        gees = super().local(plan, a)
+
+        def run(a: jax.Array) -> Similarity:
+            a, back = large_first(a)
+            t, z, band = gees(a)
+            return Similarity(t, local.permute(z, back), band)
+
+        return run if self.by_size else gees
 
     def distributed(self, plan: Planner, a: Shape) -> Algorithm:
         kernels, placement = plan.native(self.name), plan.placement

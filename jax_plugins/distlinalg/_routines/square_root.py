@@ -155,7 +155,7 @@ class SchurFunction(Routine[Function]):
             return zeros(self.results(a), a)
         d = balance.scales(a, for_norm=True)
         b = balance.scaled(a, d)
-        t, z, band = Schur(triangular=True, banded=True).compute(site, b)
+        t, z, band = Schur(triangular=True, banded=True, by_size=True).compute(site, b)
         root = _first_root(
             site, b, t, z, schur_forms.eigenvalues(band), of_singular=self.of_singular
         )
