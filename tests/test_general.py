@@ -179,6 +179,18 @@ def test_a_covariance_in_shuffled_units(engine):
             )
 
 
+@pytest.mark.parametrize("place", range(3))
+def test_a_lone_eigenvalue_does_not_mix_blocks_of_other_scales(place):
+    block = random((5, 5)) + 4 * np.eye(5)
+    blocks = [block, 1e-20 * block]
+    blocks.insert(place, [[1e20]])
+    a = scipy.linalg.block_diag(*blocks)
+    small = np.sort(abs(dl.eigvals(a)))[:5], np.sort(abs(np.linalg.eigvals(block)))
+    assert_close(1e20 * small[0], small[1])
+    root = scipy.linalg.block_diag(*map(scipy.linalg.sqrtm, blocks))
+    np.testing.assert_allclose(dl.sqrtm(a), root, rtol=1e-11)
+
+
 def test_gradients_through_nearly_parallel_vectors_are_as_good_as_stock():
     a = (np.random.default_rng(0).normal(size=(3000, 12, 12)) / 6 + 2 * np.eye(12)).astype("f4")
     a = a[np.argsort(-np.linalg.cond(np.linalg.eig(a)[1]))[1:9]]

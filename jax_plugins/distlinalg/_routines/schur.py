@@ -21,6 +21,7 @@ from . import schur_forms
 from .hessenberg import Reduction, Similarity
 from .implicit import commutator, on_diagonal, solution, to_basis
 from .lowering import Site
+from .masks import offsets
 from .matmul import matmul
 from .rearrange import adjoint
 from .routine import Arrays, Tangents, Typed
@@ -32,10 +33,20 @@ def complex_type(dtype: Any) -> np.dtype:
 
 
 def large_first(a: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Whole matrices with their grades sorted, and the order that puts the rows back."""
+    """Whole matrices with their grades sorted, and the order that puts the rows back.
+
+    LAPACK isolates eigenvalues by swaps, which would undo the order. So those go to its ends here,
+    and a matrix in which that lays more of them bare stays as it is.
+    """
     sizes = magnitudes(a)
+    filled = (a != 0) & (offsets(a) != 0)
+    last, first = ~filled.any(-1), ~filled.any(-2)
+    inner = ~(last | first)
+    filled &= inner[..., None] & inner[..., None, :]
+    nested = (inner & ~(filled.any(-1) & filled.any(-2))).any(-1, keepdims=True)
     below = largest(jnp.tril(sizes, -2), -2, -1)
-    order = jnp.argsort(isolation.grades(largest(sizes, -1), largest(sizes, -2), below))
+    grades = isolation.grades(largest(sizes, -1), largest(sizes, -2), below)
+    order = jnp.argsort(jnp.select([nested, last, first], [0, jnp.inf, -jnp.inf], grades))
     a = jnp.take_along_axis(local.permute(a, order), order[..., None, :], -1, mode="clip")
     return a, jnp.argsort(order)
 
