@@ -191,6 +191,15 @@ def test_a_lone_eigenvalue_does_not_mix_blocks_of_other_scales(place):
     np.testing.assert_allclose(dl.sqrtm(a), root, rtol=1e-11)
 
 
+@pytest.mark.parametrize("engine", ["local", "xla"])
+def test_schur_of_a_matrix_that_is_graded_down_to_underflow(engine):
+    with dl.options(engine=engine):
+        for seed in range(100):
+            d = np.geomspace(1, 1e-38 ** (0.4 + seed / 300), 25)
+            a = (random((25, 25), "complex64", seed=seed) * np.outer(d, d)).astype("complex64")
+            checks.assert_schur(a, *jax.device_get(dl.schur(dl.shard(a, cpu_mesh((3,))))))
+
+
 def test_gradients_through_nearly_parallel_vectors_are_as_good_as_stock():
     a = (np.random.default_rng(0).normal(size=(3000, 12, 12)) / 6 + 2 * np.eye(12)).astype("f4")
     a = a[np.argsort(-np.linalg.cond(np.linalg.eig(a)[1]))[1:9]]

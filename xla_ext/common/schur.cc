@@ -1,6 +1,7 @@
 // The handlers that LAPACK serves.
 #include "xla_ext/common/schur.h"
 
+#include <cfenv>
 #include <numbers>
 
 #include "xla_ext/common/host_matrix.h"
@@ -8,10 +9,15 @@
 namespace distlinalg {
 namespace {
 
-// Each argument is a pointer.
+// Each argument is a pointer. XLA's threads flush subnormal numbers to zero, but LAPACK's complex
+// QR iteration needs them: without, its transformations of a tiny window are not unitary.
 template <typename... Args>
 void Call(void* routine, Args... args) {
+  std::fenv_t callers;
+  std::fegetenv(&callers);
+  std::fesetenv(FE_DFL_ENV);
   reinterpret_cast<void (*)(Args...)>(routine)(args...);
+  std::fesetenv(&callers);
 }
 
 // Calls routine(work, &length) to ask for the length, and then again with that much room.
