@@ -191,12 +191,14 @@ def test_a_lone_eigenvalue_does_not_mix_blocks_of_other_scales(place):
     np.testing.assert_allclose(dl.sqrtm(a), root, rtol=1e-11)
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize("engine", ["local", "xla"])
-def test_schur_of_a_matrix_that_is_graded_down_to_underflow(engine):
+def test_schur_of_a_matrix_that_is_graded_down_to_underflow(engine, dtype):
     with dl.options(engine=engine):
-        for seed in range(100):
-            d = np.geomspace(1, 1e-38 ** (0.4 + seed / 300), 25)
-            a = (random((25, 25), "complex64", seed=seed) * np.outer(d, d)).astype("complex64")
+        for seed in range(200):
+            d = np.geomspace(1, float(np.finfo(dtype).tiny) ** (0.4 + seed / 400), 25)
+            d = np.roll(d, seed % 2 * seed)
+            a = (random((25, 25), dtype, seed=seed) * np.outer(d, d)).astype(dtype)
             checks.assert_schur(a, *jax.device_get(dl.schur(dl.shard(a, cpu_mesh((3,))))))
 
 

@@ -1,7 +1,7 @@
 // The handlers that LAPACK serves.
 #include "xla_ext/common/schur.h"
 
-#include <cfenv>
+#include <limits>
 #include <numbers>
 
 #include "xla_ext/common/host_matrix.h"
@@ -9,15 +9,10 @@
 namespace distlinalg {
 namespace {
 
-// Each argument is a pointer. XLA's threads flush subnormal numbers to zero, but LAPACK's complex
-// QR iteration needs them: without, its transformations of a tiny window are not unitary.
+// Each argument is a pointer.
 template <typename... Args>
 void Call(void* routine, Args... args) {
-  std::fenv_t callers;
-  std::fegetenv(&callers);
-  std::fesetenv(FE_DFL_ENV);
   reinterpret_cast<void (*)(Args...)>(routine)(args...);
-  std::fesetenv(&callers);
 }
 
 // Calls routine(work, &length) to ask for the length, and then again with that much room.
@@ -29,6 +24,43 @@ void WithWorkspace(Routine routine) {
   length = std::max<int>(1, Re(wanted) * 1.001);  // A float may have rounded it down.
   std::vector<T> work(length);
   routine(work.data(), &length);
+}
+
+template <typename T>
+bool HasUnitColumns(const HostMatrix<T>& z) {
+  const double limit = (16 + 2 * std::sqrt(z.rows)) * 4 * std::numeric_limits<Real<T>>::epsilon();
+  for (int j = 0; j < z.cols; ++j) {
+    double sum = 0;
+    for (int i = 0; i < z.rows; ++i) sum += Square(As<Complex<double>>(z(i, j)));
+    if (!(std::fabs(sum - 1) <= limit)) return false;
+  }
+  return true;
+}
+
+// Calls iterate(a, z, type, scale), where a has been multiplied by that scale.
+//
+// LAPACK's complex QR iteration turns rows by the phases of subdiagonal entries. Near underflow
+// those are not of modulus 1, and it does not notice. Then it runs again, far from underflow.
+template <typename T, typename Iterate>
+bool ClearOfUnderflow(HostMatrix<T>& a, HostMatrix<T>& z, Type type, Iterate iterate) {
+  if constexpr (kIsComplex<T>) {
+    using W = Complex<double>;
+    constexpr double kScale = 0x1p400;  // a is normalized, and gees would undo a scale past 2^459.
+    const auto copy = []<typename S>(const auto& from, HostMatrix<S>& to, double scale) {
+      for (int j = 0; j < to.cols; ++j) {
+        for (int i = 0; i < to.rows; ++i) to(i, j) = As<S>(As<W>(from(i, j)) * scale);
+      }
+    };
+    const HostMatrix<T> given = a;
+    if (iterate(a, z, type, 1.0) && HasUnitColumns(z)) return true;
+    HostMatrix<W> wide(a.rows, a.cols), basis = HostMatrix<W>::Identity(a.rows);
+    copy(given, wide, kScale);
+    const bool done = iterate(wide, basis, Type::kZ, kScale);
+    copy(wide, a, 1 / kScale), copy(basis, z, 1);
+    return done;
+  } else {
+    return iterate(a, z, type, 1.0);
+  }
 }
 
 // Calls reduce(a, q, type) for each finite matrix. It overwrites a, and says whether it succeeded.
@@ -129,7 +161,7 @@ void BatchedHessenberg(Backend& backend, Any a, Out h, Out q) {
 }
 
 void BatchedSchur(Backend& backend, Any a, Out t, Out z) {
-  EachSimilarity(backend, a, t, z, []<typename T>(HostMatrix<T>& a, HostMatrix<T>& z, Type type) {
+  const auto iterate = []<typename T>(HostMatrix<T>& a, HostMatrix<T>& z, Type type, double) {
     const int n = a.rows;
     int selected = 0, info = 0;
     std::vector<T> values(n);
@@ -145,6 +177,9 @@ void BatchedSchur(Backend& backend, Any a, Out t, Out z) {
       }
     });
     return info == 0;
+  };
+  EachSimilarity(backend, a, t, z, [&](auto& a, auto& z, Type type) {
+    return ClearOfUnderflow(a, z, type, iterate);
   });
 }
 
@@ -162,7 +197,14 @@ void Deflate(Backend& backend, Any window, Integers indices, Out result, Out u, 
   WithType(source.type, [&]<typename T>(T) {
     HostMatrix<T> h(backend, source), z = HostMatrix<T>::Identity(h.rows);
     std::vector<Shift> values;
-    const int converged = h.Finite() ? Laqr3(source.type, h, lo, hi, z, values) : 0;
+    int converged = 0;
+    const auto iterate = [&](auto& h, auto& z, Type type, double scale) {
+      values.clear();
+      converged = Laqr3(type, h, lo, hi, z, values);
+      for (Shift& value : values) value = value * (1 / scale);
+      return true;
+    };
+    if (h.Finite()) ClearOfUnderflow(h, z, source.type, iterate);
     std::vector<Pair> pairs = Paired(values, !kIsComplex<T>);
     if (converged == 0 && (pairs.empty() || (stalled + 1) % kTurnsToException == 0)) {
       pairs = Exceptional(h, lo, hi, stalled);
