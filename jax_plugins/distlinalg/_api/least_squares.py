@@ -46,7 +46,8 @@ def qr(
       finite.
 
     Raises:
-      ValueError: if `a` is not a matrix, or `mode` is not valid.
+      ValueError: if `a` is not a matrix, or `mode` is not valid. NumPy's old "full", which means
+        "reduced", is valid only without `pivoting`.
       NotImplementedError: for a derivative in mode "raw".
 
     Examples:

@@ -66,7 +66,8 @@ def slopes(
     gap = abs(jnp.where(on_diagonal(v), jnp.inf, lax.stop_gradient(gaps))).min(-2, initial=jnp.inf)
     norm, condition = (_sizes(x).max(-1, keepdims=True, initial=0) for x in (a, inverse))
     repeated, finite = repeats.any(-2) | lost, jnp.isfinite(inverse).all(-2)
-    close = repeated | (v.shape[-1] * _sizes(dual) > gap / norm * condition)
+    even = gap / norm * condition  # A left vector of this size is as inexact as the inverse.
+    close = repeated | (v.shape[-1] * _sizes(dual) > even)
     dual = jnp.where(per_column(close & finite, v), inverse, dual)
     # V w V^-1 is A but for a term from each vector. In a Jordan block those are as large as A.
     swamps = _sizes(residuals) * _sizes(dual) > eps**0.25 * norm
@@ -94,5 +95,5 @@ def slopes(
     # would cost their own yet more.
     dv = solved(moved)
     rest = moved - v * per_column(dw, v) + matmul(a, dv, like=v) - dv * per_column(w, v)
-    dv += solved(jnp.where(per_column(_sizes(dual) < gap / norm * condition, v), rest, 0))
+    dv += solved(jnp.where(per_column(_sizes(dual) < even, v), rest, 0))
     return shown, dw, _gauged(v, dv)
