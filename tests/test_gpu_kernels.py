@@ -3,10 +3,11 @@
 import jax
 import numpy as np
 import pytest
+import scipy.linalg
 
 from jax_plugins.distlinalg._api.arguments import DTYPES
 from jax_plugins.distlinalg._conformance.matrices import adjoint, positive, random
-from jax_plugins.distlinalg._kernels import Buffer, NativeKernels
+from jax_plugins.distlinalg._kernels import Buffer, NativeKernels, schur
 from jax_plugins.distlinalg._providers import local
 
 
@@ -94,3 +95,21 @@ def test_cholesky_of_a_lower_triangle(kernels, dtype):
     info, found = map(np.asarray, jax.jit(factor)(np.tril(a) + np.triu(np.ones_like(a), 1)))
     assert info == 0 and (np.triu(found, 1) == np.triu(np.ones_like(a), 1)).all()
     assert abs(np.tril(found) - np.linalg.cholesky(a)).max() < 30 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("m", "n"), [(1, 1), (2, 16), (16, 31), (151, 77)])
+@pytest.mark.parametrize("discrete", [False, True])
+def test_sylvester_equations(kernels, dtype, m, n, discrete):
+    def triangles(k):
+        shifted = random((3, k, k), dtype) / (2 * k**0.5) + 3 * np.eye(k, dtype=dtype)
+        return np.stack([scipy.linalg.schur(x)[0] for x in shifted])
+
+    a, b, c = triangles(m), triangles(n), random((3, m, n), dtype)
+    rows, cols = (
+        np.tile(np.array([label, 0], c.real.dtype), (3, k, 1)) for label, k in [(1, m), (0, n)]
+    )
+    cols[1] = 1  # This member's entries are all left out.
+    x = np.asarray(schur.sylvester(kernels, c, a, b, rows, cols, discrete=discrete))
+    residual = (a @ x @ b - x if discrete else a @ x + x @ b) - c
+    assert abs(residual[::2]).max() < 16 * np.finfo(dtype).eps * abs(c).max() and not x[1].any()

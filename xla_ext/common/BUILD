@@ -24,6 +24,7 @@ filegroup(
         "chase.h",
         "scalar.h",
         "secular.h",
+        "sylvester.h",
         "trapezoid.h",
     ],
     visibility = ["//xla_ext/cuda:__pkg__"],

@@ -19,10 +19,11 @@ void WithWideType(Type type, Body body) {
   IsComplex(type) ? body(Complex<double>{}) : body(double{});
 }
 
-// The modulus, to a factor of sqrt(2).
-template <typename T>
-double Size(T x) {
-  return std::fabs(Re(x)) + std::fabs(Im(x));
+// y += alpha x. A zero alpha passes nothing on, not even a NaN.
+template <typename W>
+void Axpy(int count, W alpha, const W* __restrict x, W* __restrict y) {
+  if (IsZero(alpha)) return;
+  for (int i = 0; i < count; ++i) y[i] = y[i] + x[i] * alpha;
 }
 
 // It is column-major, and is the matrix that JAX sees: not the transpose, as a Matrix is.

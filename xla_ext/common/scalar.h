@@ -74,6 +74,11 @@ template <typename T>
 Real<T> Square(T x) {
   return Re(x * Conj(x));
 }
+// The modulus, to a factor of sqrt(2).
+template <typename T>
+double Size(T x) {
+  return fabs(Re(x)) + fabs(Im(x));
+}
 template <typename T>
 bool IsZero(T x) {
   return Re(x) == 0 && Im(x) == 0;

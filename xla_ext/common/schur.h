@@ -1,8 +1,9 @@
-// The handlers for general matrices. On either platform they work on the host, and on small
-// matrices: windows of a distributed one, or the members of a batch.
+// The handlers for general matrices. They work on small ones: windows of a distributed matrix, or
+// the members of a batch. All but BatchedSylvester work on the host, on either platform.
 #ifndef XLA_EXT_COMMON_SCHUR_H_
 #define XLA_EXT_COMMON_SCHUR_H_
 
+#include "xla_ext/common/sylvester.h"
 #include "xla_ext/common/symbols.h"
 #include "xla_ext/common/targets.h"
 
@@ -45,6 +46,8 @@ void ChaseChain(Backend& backend, Any window, Any shifts, Any reflectors, Intege
 // Solves a x + x b = c, or if `discrete`, a x b - x = c.
 void BatchedSylvester(Backend& backend, Any c, Any a, Any b, Any rows, Any cols, Out x,
                       int64_t discrete);
+// Each extension defines this for its platform.
+void SolveSylvester(Backend& backend, Type type, const Equations& equations);
 // Finds u above the diagonal from u^2 = t, for a complex t that has u's diagonal for its own.
 void BatchedSquareRoot(Backend& backend, Any t, Any rows, Out u);
 

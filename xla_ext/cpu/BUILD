@@ -1,9 +1,14 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 
-# Ranks that each chase the bulges must round alike, whatever their processors.
+REPEATED = [
+    "chase.cc",
+    "sylvester.cc",
+]
+
+# Ranks that each chase the bulges, or solve one tile, must round alike, whatever their processors.
 cc_library(
-    name = "chase",
-    srcs = ["chase.cc"],
+    name = "repeated",
+    srcs = REPEATED,
     copts = [
         "-O3",
         "-ffp-contract=off",
@@ -19,14 +24,14 @@ cc_binary(
             "*.cc",
             "*.h",
         ],
-        exclude = ["chase.cc"],
+        exclude = REPEATED,
     ),
     copts = ["-O3"],
     linkopts = ["-Wl,--gc-sections"],
     linkshared = True,
     visibility = ["//:__pkg__"],
     deps = [
-        ":chase",
+        ":repeated",
         "//xla_ext/common",
     ],
 )

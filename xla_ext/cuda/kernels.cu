@@ -8,6 +8,7 @@
 #include "xla_ext/cuda/panel_lu.cuh"
 #include "xla_ext/cuda/panel_qr.cuh"
 #include "xla_ext/cuda/substitute.cuh"
+#include "xla_ext/cuda/sylvester.cuh"
 
 using namespace distlinalg;
 

@@ -3,6 +3,7 @@
 #define XLA_EXT_CUDA_OPERANDS_H_
 
 #include "xla_ext/common/scalar.h"
+#include "xla_ext/common/sylvester.h"
 
 namespace distlinalg {
 
@@ -37,6 +38,15 @@ struct Hemv {
   const void* vectors;  // whole, and longer than any block reaches
   // The terms of the block's rows, from each tile column; and of its mirror image, from each row.
   void *across, *down;
+};
+
+// The patches (row + k, col + k) of each X, for k below `length`.
+struct SylvesterWave {
+  static constexpr int kSide = 16, kStride = kSide - 1;  // A patch may take a row from the next.
+
+  Equations equations;
+  void *x, *y;  // in double precision: X, and what multiplies B
+  int row, col, length;
 };
 
 }  // namespace distlinalg

@@ -31,9 +31,9 @@ def panel(placement: Placement, n: int) -> int:
     return _size(placement, n, 32 if placement.problem.machine.platform == "cpu" else 64, 8)
 
 
-def tile(placement: Placement, n: int) -> int:
+def tile(placement: Placement, n: int, on_gpu: int = 256) -> int:
     """For substitution. It must have room for a 2x2 block."""
-    size = _size(placement, n, 64 if placement.problem.machine.platform == "cpu" else 128, 8)
+    size = _size(placement, n, 64 if placement.problem.machine.platform == "cpu" else on_gpu, 8)
     return _for_all_ranks(placement, max(size, min(n, 2)))
 
 

@@ -45,7 +45,7 @@ class _LeftVectors(Computation[Value]):
         return Traits(calls_lapack=True)
 
     def distributed(self, plan: Planner, t: Shape) -> Algorithm:
-        size = windows.tile(plan.placement, t[0])
+        size = windows.tile(plan.placement, t[0], on_gpu=128)
         trevc = functools.partial(eigenvectors.left, size=size, kernels=plan.native("eig"))
         return plan.step("trevc", "substitution", trevc)
 

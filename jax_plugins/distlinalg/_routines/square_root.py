@@ -40,7 +40,7 @@ class _Recurrence(Substitution):
         return Typed(t.shape[-2:], t.dtype, like=0)
 
     def local(self, plan: Planner, *_: Shape) -> Algorithm:
-        return self.on_host(plan)
+        return self.whole(plan)
 
     def distributed(self, plan: Planner, t: Shape, _: Shape) -> Algorithm:
         size, kernels = windows.tile(plan.placement, t[0]), plan.native(self.name)

@@ -29,7 +29,7 @@ def tags(labels: Any, t: jax.Array, tolerances: jax.Array | None = None) -> jax.
 
 
 class Substitution(Routine[Value]):
-    """Overwrites its first operand, by tiles. On the host alone, that is for small matrices."""
+    """Overwrites its first operand, by tiles. Only a small matrix is one tile."""
 
     def traits(self, problem: Problem) -> Traits:
         return Traits(calls_lapack=True)
@@ -37,13 +37,13 @@ class Substitution(Routine[Value]):
     def gain_alone(self, problem: Problem) -> str | None:
         return methods.FASTEST if max(problem.largest) > SMALL_ORDER else None
 
-    def on_host(self, plan: Planner, **attributes: int) -> Algorithm:
+    def whole(self, plan: Planner, **attributes: int) -> Algorithm:
         peers = plan.native(self.name).peers
 
         def run(*operands: jax.Array) -> jax.Array:
             return batched_call(self.name, operands, [], overwrites=1, peers=peers, **attributes)[0]
 
-        return plan.step(self.name, "substitution on the host", run, "native")
+        return plan.step(self.name, "substitution", run, "native")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Sylvester(Substitution):
         return jnp.flip(site.run(self, jnp.flip(c, axes), *operands), axes)
 
     def local(self, plan: Planner, *_: Shape) -> Algorithm:
-        return self.on_host(plan, discrete=int(self.discrete))
+        return self.whole(plan, discrete=int(self.discrete))
 
     def distributed(self, plan: Planner, c: Shape, *_: Shape) -> Algorithm:
         sizes = windows.tile(plan.placement, c[0]), windows.tile(plan.placement, c[1])
