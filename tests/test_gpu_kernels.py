@@ -113,3 +113,21 @@ def test_sylvester_equations(kernels, dtype, m, n, discrete):
     x = np.asarray(schur.sylvester(kernels, c, a, b, rows, cols, discrete=discrete))
     residual = (a @ x @ b - x if discrete else a @ x + x @ b) - c
     assert abs(residual[::2]).max() < 16 * np.finfo(dtype).eps * abs(c).max() and not x[1].any()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", [9, 67, 112, 200])
+def test_a_sweep_of_bulges_is_a_step_of_qr(kernels, dtype, n):
+    """In two calls. The last order does not fit a GPU's chip."""
+    h, bulges = np.triu(random((n, n), dtype), -1) / n**0.5 + np.eye(n, k=-1, dtype=dtype), n // 4
+    shifts = 4 * np.exp(1j * np.outer(np.arange(bulges) + 0.5, [np.pi, -np.pi]) / bulges)
+    pairs, last = shifts.astype(np.result_type(dtype, "F")), np.zeros((bulges, 3), dtype)
+    t, u, last = schur.chase(kernels, h, pairs, last, bulges, 0, n, 0, n, -1, n // 2)
+    t, v, _ = schur.chase(kernels, t, pairs, last, bulges, 0, n, 0, n, n // 2, n + 2 * bulges)
+    t, u, bound = np.asarray(t), np.asarray(u) @ np.asarray(v), n * np.finfo(dtype).eps
+    assert not np.tril(t, -2).any() and abs(adjoint(u) @ u - np.eye(n)).max() < bound
+    assert abs(u @ t @ adjoint(u) - h).max() < 2 * bound
+    first = np.eye(n)[0]
+    for shift in pairs.ravel():
+        first = (h @ first - shift * first) / 4
+    assert abs(abs(np.vdot(u[:, 0], first)) / np.linalg.norm(first) - 1) < bound

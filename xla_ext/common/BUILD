@@ -21,6 +21,7 @@ filegroup(
     name = "device_headers",
     srcs = [
         "bisection.h",
+        "bulges.h",
         "chase.h",
         "scalar.h",
         "secular.h",

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "xla_ext/common/bulges.h"
 #include "xla_ext/common/matrix.h"
 #include "xla_ext/common/trapezoid.h"
 #include "xla_ext/common/vectorized.h"
@@ -101,6 +102,9 @@ class Backend {
   // vectors unless `vectors` is empty.
   virtual void Heevx(Matrix a, int64_t first, int64_t count, void* values, Matrix vectors,
                      int32_t* info) = 0;
+
+  // Does the work of ChaseChain, if the device has room for the window on its chip.
+  virtual bool ChaseOnChip(Type, const ChainWindow&) { return false; }
 
   // c = a b for each of `count` products. Each matrix begins where the last one's columns end.
   virtual void Products(int64_t count, Matrix a, Operand b, Matrix c);

@@ -29,6 +29,8 @@ inline int64_t SizeOf(Type type) { return PerType<int64_t>{4, 8, 8, 16}[type]; }
 inline bool IsComplex(Type type) { return type == Type::kC || type == Type::kZ; }
 inline bool IsDouble(Type type) { return type == Type::kD || type == Type::kZ; }
 inline Type RealOf(Type type) { return IsDouble(type) ? Type::kD : Type::kS; }
+inline Type ComplexOf(Type type) { return IsDouble(type) ? Type::kZ : Type::kC; }
+inline Type WideOf(Type type) { return IsComplex(type) ? Type::kZ : Type::kD; }
 
 inline Type TypeOf(const ffi::AnyBuffer& buffer) {
   switch (buffer.element_type()) {
@@ -114,6 +116,12 @@ inline int64_t BatchSize(const ffi::AnyBuffer& buffer) {
   int64_t count = 1;
   for (size_t i = 0; i + 2 < dims.size(); ++i) count *= dims[i];
   return count;
+}
+
+// Whether the matrices of a buffer have this type, and this shape as JAX sees them.
+inline bool Holds(const ffi::AnyBuffer& buffer, Type type, int64_t rows, int64_t cols) {
+  const Matrix view = Matrix::Of(buffer);
+  return view.type == type && view.cols == rows && view.rows == cols;
 }
 
 // The one matrix of a buffer that is not a batch.

@@ -80,7 +80,6 @@ void EachSimilarity(Backend& backend, Any given, Out form, Out basis, Reduce red
   });
 }
 
-using Shift = Complex<double>;
 using Pair = std::array<Shift, 2>;
 
 // The smallest come first. In a real matrix each pair is conjugate or real.

@@ -1,5 +1,6 @@
 // The handlers for general matrices. They work on small ones: windows of a distributed matrix, or
-// the members of a batch. All but BatchedSylvester work on the host, on either platform.
+// the members of a batch. A GPU does the work of BatchedSylvester, and of ChaseChain if the window
+// fits its chip. The host does the rest, on either platform.
 #ifndef XLA_EXT_COMMON_SCHUR_H_
 #define XLA_EXT_COMMON_SCHUR_H_
 
@@ -33,7 +34,7 @@ void BatchedSchur(Backend& backend, Any a, Out t, Out z);
 void Deflate(Backend& backend, Any window, Integers indices, Out result, Out u, Out shifts,
              ffi::Result<Integers> counts);
 
-// Moves a chain of bulges down. `indices` are those of Chain in bulges.cc. `reflectors` (m, 3) has
+// Moves a chain of bulges down. `indices` are those of Chain in bulges.h. `reflectors` (m, 3) has
 // each bulge's last reflector, and passes from call to call.
 void ChaseChain(Backend& backend, Any window, Any shifts, Any reflectors, Integers indices,
                 Out result, Out u, Out last);

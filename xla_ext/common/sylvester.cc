@@ -14,11 +14,6 @@ int64_t CommonBatch(std::initializer_list<Any> buffers) {
   return count;
 }
 
-bool Is(Any buffer, Type type, int64_t rows, int64_t cols) {
-  const Matrix view = Matrix::Of(buffer);
-  return view.type == type && view.cols == rows && view.rows == cols;
-}
-
 }  // namespace
 
 void BatchedSylvester(Backend& backend, Any c, Any a, Any b, Any rows, Any cols, Out result,
@@ -26,8 +21,8 @@ void BatchedSylvester(Backend& backend, Any c, Any a, Any b, Any rows, Any cols,
   const int64_t count = CommonBatch({c, a, b, rows, cols});
   const Matrix x = Overwrite(backend, c, result);
   const int64_t m = x.cols, n = x.rows;
-  Require(Is(a, x.type, m, m) && Is(b, x.type, n, n) && Is(rows, RealOf(x.type), m, 2) &&
-              Is(cols, RealOf(x.type), n, 2),
+  Require(Holds(a, x.type, m, m) && Holds(b, x.type, n, n) && Holds(rows, RealOf(x.type), m, 2) &&
+              Holds(cols, RealOf(x.type), n, 2),
           "the matrices of a Sylvester equation do not conform");
   if (c.element_count() == 0) return;
   SolveSylvester(backend, x.type,

@@ -4,6 +4,7 @@
 #include <exception>
 #include <vector>
 
+#include "xla_ext/cuda/bulges.h"
 #include "xla_ext/cuda/factor_panel.h"
 #include "xla_ext/cuda/fused_product.h"
 #include "xla_ext/cuda/handles.h"
@@ -230,6 +231,10 @@ class CudaBackend : public Backend {
     if (!vectors.empty()) Copy(vectors.data, a.data, vectors.bytes());
     stream_.Wait();
     if (found != count) stream_.Fill(info, 1, sizeof(*info));
+  }
+
+  bool ChaseOnChip(Type type, const ChainWindow& window) override {
+    return LaunchChain(stream_, type, window);
   }
 
   void Products(int64_t count, Matrix a, Operand b, Matrix c) override {

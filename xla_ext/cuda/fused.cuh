@@ -97,7 +97,7 @@ __forceinline__ void StoreTile(const FusedGemm& p, bool wide, Task task, const f
       for (int k = 0; k < 32; ++k) x[k] = wanted[half] >> k & 1 ? c[row(k)] : 0;
     }
   }
-  auto unscale = [&](int exponent) { return Power(-Shift(exponent, wide)); };
+  auto unscale = [&](int exponent) { return Power(-ScaleExponent(exponent, wide)); };
   const int* across = right.lines[task.j].exponents + first;
   const float scales[] = {unscale(__ldg(across)), unscale(__ldg(across + 2))};
 #pragma unroll

@@ -2,6 +2,7 @@
 // headers. Every function is the device's unless it says otherwise.
 #include "xla_ext/common/bisection.h"
 #include "xla_ext/common/secular.h"
+#include "xla_ext/cuda/bulges.cuh"
 #include "xla_ext/cuda/chase.cuh"
 #include "xla_ext/cuda/hemv.cuh"
 #include "xla_ext/cuda/inverse.cuh"

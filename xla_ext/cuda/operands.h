@@ -2,10 +2,19 @@
 #ifndef XLA_EXT_CUDA_OPERANDS_H_
 #define XLA_EXT_CUDA_OPERANDS_H_
 
+#include "xla_ext/common/bulges.h"
 #include "xla_ext/common/scalar.h"
 #include "xla_ext/common/sylvester.h"
 
 namespace distlinalg {
+
+template <typename T, typename I = Index>
+struct RowMajor {
+  T& operator()(I i, I j) const { return data[i * ld + j]; }
+
+  T* data;
+  I ld;
+};
 
 constexpr int kCopiedAtOnce = 1024;  // words, by a warp
 constexpr int kFlipThreads = 256;
@@ -47,6 +56,20 @@ struct SylvesterWave {
   Equations equations;
   void *x, *y;  // in double precision: X, and what multiplies B
   int row, col, length;
+};
+
+struct ChainLaunch : ChainWindow {
+  static constexpr int kMostBulges = 64, kThreads = 1024;
+
+  int Pitch() const { return order | 1; }  // so that a column lies in all banks
+  // The column that bulge i clears in a step, and whether it does.
+  int Column(int i, int step) const { return chain.from + step - 4 * i; }
+  bool Moves(int i, int step) const {
+    return Column(i, step) >= chain.First(i) && Column(i, step) < chain.Stop(i);
+  }
+
+  int steps;
+  void* log;  // each step's reflectors
 };
 
 }  // namespace distlinalg

@@ -17,14 +17,14 @@ constexpr Index kPlanesBytes = FusedFactor::kMostPlanes * kTileBytes;
 constexpr float kLowScale = 0x1p11, kLeastHalf = 0x1p-13;
 
 // The power of 2 that a line is multiplied by. Tiny bfloat16 planes would underflow.
-inline int Shift(int exponent, bool wide) {
+inline int ScaleExponent(int exponent, bool wide) {
   return wide ? 40 * (exponent - kBias < -60) : 14 - max(exponent - kBias, -kMostExponent);
 }
 
 inline float Power(int exponent) { return __int_as_float((exponent + kBias) << 23); }
 
 inline bool IsStray(float x, int exponent) {
-  return x != 0 && fabsf(x) * Power(Shift(exponent, false)) < kLeastHalf;
+  return x != 0 && fabsf(x) * Power(ScaleExponent(exponent, false)) < kLeastHalf;
 }
 
 inline float Entry(const FusedFactor& f, int i, int k) {
@@ -133,7 +133,7 @@ DISTLINALG_SPLIT_KERNEL SplitInHalfPlanes(const __grid_constant__ FusedGemm p) {
     for (int k = 0; k < 8; ++k) {
       float& x = part.x[8 * i + k];
       const bool stray = p.strict && IsStray(x, exponent);
-      strays |= stray << k, x = stray ? 0 : x * Power(Shift(exponent, false));
+      strays |= stray << k, x = stray ? 0 : x * Power(ScaleExponent(exponent, false));
     }
     if (p.strict && exponent > 0 && abs(exponent - kBias) > kMostExponent && !wide) wide = 1;
     for (; strays != 0 && !wide; strays &= strays - 1) {
@@ -165,7 +165,7 @@ DISTLINALG_SPLIT_KERNEL SplitInWidePlanes(const __grid_constant__ FusedGemm p) {
     TilePart part(p, tile);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const float scale = Power(Shift(part.lines.exponents[part.line(i)], true));
+      const float scale = Power(ScaleExponent(part.lines.exponents[part.line(i)], true));
 #pragma unroll
       for (int k = 0; k < 8; ++k) part.x[8 * i + k] *= scale;
       for (int plane = 0; plane < 3; ++plane) {

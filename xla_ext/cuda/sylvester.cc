@@ -6,7 +6,7 @@
 namespace distlinalg {
 
 void SolveSylvester(Backend& backend, Type type, const Equations& e) {
-  const size_t bytes = e.count * e.m * e.n * SizeOf(IsComplex(type) ? Type::kZ : Type::kD);
+  const size_t bytes = e.count * e.m * e.n * SizeOf(WideOf(type));
   void *x = IsDouble(type) ? e.x : backend.Allocate(bytes),
        *y = e.discrete ? backend.Allocate(bytes) : x;
   const int down = (e.m - 1) / SylvesterWave::kStride + 1;

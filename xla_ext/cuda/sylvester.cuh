@@ -11,14 +11,6 @@
 namespace distlinalg {
 
 template <typename T>
-struct RowMajor {
-  T& operator()(Index i, Index j) const { return data[i * ld + j]; }
-
-  T* data;
-  Index ld;
-};
-
-template <typename T>
 struct OnChip {
   T& operator()(int i, int j) { return entries[i][j]; }
 

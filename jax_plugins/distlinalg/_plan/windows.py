@@ -40,10 +40,10 @@ def tile(placement: Placement, n: int, on_gpu: int = 256) -> int:
 def qr_window(placement: Placement, n: int) -> int:
     """Half as many shifts go with it, which on CPUs is about LAPACK's number.
 
-    A smaller window takes more products, but less of the host's time, for which a GPU waits.
+    A GPU chases bulges in a window that fits its chip, and waits less for a small one's deflation.
     """
     wanted = 64 if n < 600 else 128 if n < 3000 else 256 if n < 6000 else 512
-    if placement.problem.machine.platform == "cuda" and wanted > 128:
-        wanted //= 2
+    if placement.problem.machine.platform == "cuda":
+        wanted = min(wanted, 112 if placement.problem.dtype.kind == "c" else 128)
     size = _size(placement, n, wanted, 2)
     return _for_all_ranks(placement, max(size, min(n, 8)))
