@@ -84,17 +84,39 @@ def test_small_inverses(kernels, dtype, n):
     assert np.isnan(found[1]).all()
 
 
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
-def test_cholesky_of_a_lower_triangle(kernels, dtype):
-    a = positive(301, dtype, condition=10)
-
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize("n", [1, 32, 33, 301])
+def test_cholesky_of_one_triangle(kernels, dtype, lower, n):
+    @jax.jit
     def factor(a):
-        tile = Buffer(a)
-        return kernels.potrf(tile.whole.H), tile.array
+        tile = Buffer(a if lower else a.conj().T)
+        info = kernels.potrf(tile.whole.H if lower else tile.whole)
+        return info, tile.array if lower else tile.array.conj().T
 
-    info, found = map(np.asarray, jax.jit(factor)(np.tril(a) + np.triu(np.ones_like(a), 1)))
-    assert info == 0 and (np.triu(found, 1) == np.triu(np.ones_like(a), 1)).all()
+    a, ones = positive(n, dtype, condition=10), np.triu(np.ones((n, n), dtype), 1)
+    info, found = map(np.asarray, factor(np.tril(a) + ones))
+    assert info == 0 and (np.triu(found, 1) == ones).all()
     assert abs(np.tril(found) - np.linalg.cholesky(a)).max() < 30 * np.finfo(dtype).eps
+    for row in {0, n // 2, n - 1}:
+        assert factor(a - 2 * a * np.diag(np.arange(n) >= row))[0] == row + 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("columns", [2, 3, 4])
+def test_products_with_a_few_vectors(kernels, dtype, columns):
+    a = random((1031, 1190), dtype) / 32
+    x, y = (random((size, columns), dtype) for size in a.shape[::-1])
+
+    def products(a, x, y):
+        down, across = Buffer(y), Buffer(x * np.nan)
+        kernels.gemm(-2, Buffer(a).whole, Buffer(x).whole, down.whole)
+        kernels.gemm(1, Buffer(a).whole.H, Buffer(y).whole, across.whole, beta=0)
+        return down.array, across.array
+
+    found, a = jax.jit(products)(a, x, y), a.astype(complex)
+    for ours, exact in zip(found, (y - 2 * a @ x, adjoint(a) @ y), strict=True):
+        assert abs(np.asarray(ours) - exact).max() < 16 * np.finfo(dtype).eps * abs(exact).max()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

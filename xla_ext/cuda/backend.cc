@@ -24,8 +24,16 @@ constexpr int64_t kLongestBatch = 65535;
 // to this order, so that fused products do the rest.
 constexpr int64_t kFewSides = 4, kManySides = 512, kComplexTriangle = 256;
 
+// Where our own kernels are faster than the libraries'.
+constexpr int64_t kLargestOwnCholesky = 2048, kLeastNarrowSide = 1024;
+
 bool OwnKernel(Type type, int64_t sides) {
   return !IsComplex(type) && (Stream::OnHopper() ? sides > kFewSides : sides >= kManySides);
+}
+
+bool Narrow(const Operand& a, const Matrix& c) {
+  const bool few = c.rows > 1 && c.rows <= NarrowProduct::kMostVectors && !a.adjoint;
+  return few && !IsDouble(c.type) && std::min(c.cols, a.cols()) >= kLeastNarrowSide;
 }
 
 #define DISTLINALG_ROUTINE(name) \
@@ -111,6 +119,9 @@ class CudaBackend : public Backend {
   }
 
   void Gemm(double alpha, Operand a, Operand b, double beta, Matrix c) override {
+    // The side lanes of ForEach have streams of their own.
+    if (Narrow(a, c) && blas_ == handles_->main.blas)
+      return MultiplyNarrow(alpha, a.stored, b, beta, c);
     if (FusedGemm(alpha, a, b, beta, c, {}, true)) return;
     DISTLINALG_CALL(Cublas, gemm[c.type], blas_, Op(a), Op(b), c.rows, c.cols, a.cols(),
                     Scalar(c.type, alpha).get(), a.stored.data, a.stored.ld, b.stored.data,
@@ -180,6 +191,9 @@ class CudaBackend : public Backend {
   }
 
   void Potrf(Matrix a, bool lower, int32_t* info) override {
+    if (!IsComplex(a.type) && a.rows <= kLargestOwnCholesky && Stream::OnHopper()) {
+      return FactorOnChip(a, lower, info);
+    }
     const cudaDataType type = DataType(a.type);
     // cuSOLVER takes up to twice as long on the upper triangle.
     if (!lower) Flip(a);
@@ -299,7 +313,26 @@ class CudaBackend : public Backend {
     void* arguments[] = {&p, &warps};
     stream_.LaunchPacked(Typed("SubstituteOnTensorCores", type).c_str(),
                          (p.count - 1) / (8 * warps) + 1, p.kTensorOrder, arguments,
-                         Kernels::kHopper);
+                         Kernels::kHopper, p.kStages * p.kTensorOrder * 8 * SizeOf(type));
+  }
+
+  void FactorOnChip(Matrix a, bool lower, int32_t* info) {
+    Cholesky p{a.data, a.ld, lower, static_cast<int>(a.rows), info};
+    const int patches = p.Patches();
+    p.progress = static_cast<int*>(Workspace((2 * patches + 1) * sizeof(int)));
+    Zero(p.progress, (2 * patches + 1) * sizeof(int));
+    void* arguments[] = {&p};
+    stream_.LaunchPacked(Typed("FactorCholesky", a.type).c_str(), 1 + patches * (patches - 1) / 2,
+                         p.kThreads, arguments, Kernels::kHopper);
+  }
+
+  void MultiplyNarrow(double alpha, Matrix x, Operand a, double beta, Matrix y) {
+    const NarrowProduct p{a.stored.data, x.data, y.data,
+                          a.stored.ld,   x.ld,   y.ld,
+                          y.cols,        x.cols, static_cast<int>(y.rows),
+                          alpha,         beta};
+    Launch(Typed(a.adjoint ? "MultiplyNarrowAdjoint" : "MultiplyNarrow", y.type),
+           (p.rows - 1) / p.Outputs(a.adjoint) + 1, p.Threads(a.adjoint), p);
   }
 
   // a = a^H

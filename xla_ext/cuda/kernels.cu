@@ -6,6 +6,7 @@
 #include "xla_ext/cuda/chase.cuh"
 #include "xla_ext/cuda/hemv.cuh"
 #include "xla_ext/cuda/inverse.cuh"
+#include "xla_ext/cuda/narrow.cuh"
 #include "xla_ext/cuda/panel_lu.cuh"
 #include "xla_ext/cuda/panel_qr.cuh"
 #include "xla_ext/cuda/substitute.cuh"

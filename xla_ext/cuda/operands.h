@@ -22,7 +22,8 @@ constexpr int kFlipThreads = 256;
 // l x = alpha b, in place, for a real lower triangle. Negative strides give an upper one.
 struct Substitution {
   static constexpr int kOrder = 64, kThreads = 128;  // for substitute.cuh
-  static constexpr int kTensorOrder = 256;  // and as many threads, for tensor_substitute.cuh
+  // For tensor_substitute.cuh: the order and the threads, and the strips of 8 columns on the chip.
+  static constexpr int kTensorOrder = 256, kStages = 4;
 
   const void* triangle;
   Index row_stride, col_stride;
@@ -31,6 +32,36 @@ struct Substitution {
   double alpha;
   void* sides;
   Index entry_stride, side_stride, count;
+};
+
+// a = l l^T or u^T u in place, for a real column-major matrix.
+struct Cholesky {
+  static constexpr int kSide = 32, kThreads = 128;
+
+  int Patches() const { return (order - 1) / kSide + 1; }  // in a column
+
+  void* matrix;
+  Index ld;
+  bool lower;
+  int order;
+  int* info;
+  // Counts, from zero: of the finished patches left of the diagonal in each row, of those on it in
+  // each row, and of the blocks that have begun.
+  int* progress;
+};
+
+// y = alpha op(a) x + beta y, where x and y have `count` columns. All are row-major.
+struct NarrowProduct {
+  static constexpr int kMostVectors = 4;
+  // Of a block: its threads, and its rows of y.
+  static constexpr int Threads(bool adjoint) { return adjoint ? 512 : 256; }
+  static constexpr int Outputs(bool adjoint) { return adjoint ? 32 : 4; }
+
+  const void *matrix, *vectors;
+  void* result;
+  Index ld, vectors_ld, result_ld, rows, depth;
+  int count;
+  double alpha, beta;
 };
 
 constexpr int kLargestInverse = 64, kInverseThreads = 256;

@@ -1,7 +1,6 @@
 """Single-precision factorizations on tensor cores, which serve only to precondition a solve."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._jax.fusion import item, update_in_dim
-from .._kernels import Buffer, NativeKernels, Window, sweep
-from .._layout import Index, Matrix, Tiling, ceil_div
+from .._kernels import Buffer, NativeKernels, Window
+from .._layout import Index, Matrix, Tiling
 from . import cholesky, grading, lu, triangular
 from .tiled import Tiled, pad_diagonal
 
@@ -18,8 +17,6 @@ from .tiled import Tiled, pad_diagonal
 _TAME = 3
 # One term errs by about 2^-13 of a row's square, which must stay well below the least pivot's.
 _MOST_GROWTH = 64
-_FEW_COLUMNS = 4
-_STAGES = {False: 3, True: 8}  # on CPUs, and on GPUs
 
 
 class Factors(NamedTuple):
@@ -29,55 +26,6 @@ class Factors(NamedTuple):
 
 def single(dtype: Any) -> str:
     return "complex64" if jnp.issubdtype(dtype, jnp.complexfloating) else "float32"
-
-
-def _times(a: jax.Array, x: jax.Array, *, adjoint: bool) -> jax.Array:
-    """op(a) x. XLA fuses a slice into a sum, but copies it for a product."""
-    sums = [(a.conj() * v[:, None]).sum(0) if adjoint else (a * v).sum(1) for v in x.T]
-    return jnp.stack(sums, axis=1)
-
-
-def _solve(u: Matrix, rhs: Matrix, count: int) -> Matrix:
-    """(U^H U)^-1 B, where U's diagonal tiles are inverted. No step waits for the host."""
-    (rows, cols), grid, (n, width) = u.lines(), u.grid, rhs.shape
-    block = rows.block
-    x = Buffer(jnp.pad(rhs.local, ((0, rows.tiles * block - n), (0, 0))))
-    mine = Buffer(jnp.zeros((cols.local_size, width), x.array.dtype))
-
-    def tile(of: Buffer, start: Index) -> jax.Array:
-        return lax.dynamic_slice_in_dim(of.array, start, block)
-
-    def row(k: Index) -> jax.Array:
-        return lax.dynamic_slice_in_dim(u.stored, rows.offset(k), block)
-
-    def solve_tile(k: Index, known: jax.Array, *, adjoint: bool) -> jax.Array:
-        inverse = lax.dynamic_slice_in_dim(row(k), cols.offset(k), block, axis=1)
-        x_k = _times(inverse, tile(x, k * block) - known, adjoint=adjoint)
-        x_k = grid.broadcast(x_k, rows.owns(k) & cols.owns(k))
-        x.array = lax.dynamic_update_slice_in_dim(x.array, x_k, k * block, 0)
-        return x_k
-
-    def forward(first: int, k: Index) -> None:
-        # `mine` is my tiles' part of U^H X. What falls before tile k + 1 is never read again.
-        start = cols.offset(first)
-        x_k = solve_tile(k, grid.broadcast(tile(mine, cols.offset(k)), cols.owns(k)), adjoint=True)
-        part = _times(row(k)[:, start:], jnp.where(rows.owns(k), x_k, 0), adjoint=True)
-        mine.array += jnp.pad(part, ((start, 0), (0, 0)))
-
-    def backward(first: int, k: Index) -> None:
-        start = cols.offset(first)
-        solved = jnp.where(cols.indices()[:, None] >= (k + 1) * block, cols.pick(x.array), 0)
-        known = _times(row(k)[:, start:], solved[start:], adjoint=False)
-        solve_tile(k, grid.broadcast(known, rows.owns(k)), adjoint=False)
-
-    # Shapes are static, so each of `count` stages reads its rows from its first diagonal tile on.
-    length = ceil_div(rows.tiles, count)
-    stages = [range(k, min(k + length, rows.tiles)) for k in range(0, rows.tiles, length)]
-    for stage in stages:
-        sweep(stage, functools.partial(forward, stage.start), x, mine)
-    for stage in reversed(stages):
-        sweep(stage, functools.partial(backward, stage.start), x, reverse=True)
-    return rhs.with_local(x.array[:n])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,8 +97,6 @@ class ByCholesky(Preconditioner):
         return Factors(u), info, jnp.where(used, rows.terms.array, 3).min()
 
     def solve(self, factors: Factors, b: Matrix, *, adjoint: bool) -> Matrix:
-        if b.shape[1] <= _FEW_COLUMNS:
-            return _solve(factors.tiles, b, _STAGES[self.exact.on_gpu])
         kinds = {"lower": False, "unit": False, "inverted": True}
         for flip in (True, False):
             b = triangular.solve_narrow(factors.tiles, b, self.exact, adjoint=flip, **kinds)
