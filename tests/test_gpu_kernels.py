@@ -8,6 +8,7 @@ import scipy.linalg
 from jax_plugins.distlinalg._api.arguments import DTYPES
 from jax_plugins.distlinalg._conformance.matrices import adjoint, positive, random
 from jax_plugins.distlinalg._kernels import Buffer, NativeKernels, schur
+from jax_plugins.distlinalg._kernels.failures import first_bad
 from jax_plugins.distlinalg._providers import local
 
 
@@ -99,7 +100,11 @@ def test_cholesky_of_one_triangle(kernels, dtype, lower, n):
     assert info == 0 and (np.triu(found, 1) == ones).all()
     assert abs(np.tril(found) - np.linalg.cholesky(a)).max() < 30 * np.finfo(dtype).eps
     for row in {0, n // 2, n - 1}:
-        assert factor(a - 2 * a * np.diag(np.arange(n) >= row))[0] == row + 1
+        info, found = factor(a - 2 * a * np.diag(np.arange(n) >= row))
+        assert first_bad(found.diagonal().real > 0, info) == row + 1
+    # A NaN with all bits set is what a GPU's kernel takes for a patch that it must wait for.
+    a[n // 2 :, 0] = np.frombuffer(b"\xff" * a.itemsize, dtype)[0]
+    assert np.isnan(np.asarray(factor(a)[1])[n // 2 :, 0]).all()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

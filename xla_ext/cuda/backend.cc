@@ -313,16 +313,16 @@ class CudaBackend : public Backend {
     void* arguments[] = {&p, &warps};
     stream_.LaunchPacked(Typed("SubstituteOnTensorCores", type).c_str(),
                          (p.count - 1) / (8 * warps) + 1, p.kTensorOrder, arguments,
-                         Kernels::kHopper, p.kStages * p.kTensorOrder * 8 * SizeOf(type));
+                         Kernels::kHopper);
   }
 
   void FactorOnChip(Matrix a, bool lower, int32_t* info) {
     Cholesky p{a.data, a.ld, lower, static_cast<int>(a.rows), info};
-    const int patches = p.Patches();
-    p.progress = static_cast<int*>(Workspace((2 * patches + 1) * sizeof(int)));
-    Zero(p.progress, (2 * patches + 1) * sizeof(int));
+    Zero(info, sizeof(*info));
+    p.board = Workspace(p.BoardBytes());
+    stream_.Fill(p.board, 0xff, p.BoardBytes());
     void* arguments[] = {&p};
-    stream_.LaunchPacked(Typed("FactorCholesky", a.type).c_str(), 1 + patches * (patches - 1) / 2,
+    stream_.LaunchPacked(Typed("FactorCholesky", a.type).c_str(), 1 + p.Before(p.Patches() - 1),
                          p.kThreads, arguments, Kernels::kHopper);
   }
 

@@ -1,8 +1,10 @@
 // The Cholesky factorization of one real tile, in one launch and in double precision.
 //
 // Each block of threads finishes one patch of L, left-looking, as soon as the patches that it needs
-// have been written. Blocks draw their patches column by column, so none waits for one that has not
+// are on the board. Blocks draw their patches column by column, so none waits for one that has not
 // begun. A patch on the diagonal goes with its left neighbour, which leaves one message to a step.
+//
+// No entry is posted with all bits set. So a reader can tell that it has come, with no fence.
 #ifndef XLA_EXT_CUDA_CHOLESKY_CUH_
 #define XLA_EXT_CUDA_CHOLESKY_CUH_
 
@@ -11,133 +13,166 @@
 
 namespace distlinalg {
 
-using Patch = double[Cholesky::kSide][Cholesky::kSide + 2];
-__shared__ __align__(16) Patch cholesky_patches[4];
-
-template <typename R, bool kByColumns>
+template <typename R>
 class CholeskyBlock {
-  static constexpr int kSide = Cholesky::kSide, kEach = kSide * kSide / Cholesky::kThreads;
+  static constexpr int kSide = Cholesky::kSide, kPieces = kSide / 8;  // A piece is 8 x 8.
+  using Patch = double[kSide][kSide + 2];
   // A warp has a quarter of a patch. Sums are compensated, since they may cancel most of A.
   struct Sums {
     double2 high[4], low[4];
   };
 
  public:
-  explicit CholeskyBlock(const Cholesky& p) : p_(p), t_(threadIdx.x) {}
+  explicit CholeskyBlock(const Cholesky& p)
+      : p_(p), t_(threadIdx.x), top_(t_ / 64 * 2), left_(t_ / 32 % 2 * 2) {}
 
   void Run() {
-    Patch &own = cholesky_patches[0], &corner = cholesky_patches[1], &left = cholesky_patches[2],
-          &right = cholesky_patches[3];
-    __shared__ double reciprocals[kSide];
+    // `columns` is a diagonal patch of L, transposed, with the reciprocals of its diagonal.
+    __shared__ __align__(16) Patch own, corner, columns;
     __shared__ int ticket;
-    if (t_ == 0) ticket = atomicAdd(p_.progress + 2 * p_.Patches(), 1);
+    if (t_ == 0) ticket = atomicAdd(reinterpret_cast<int*>(Posted(p_.Patches(), 0, 0)), 1) + 1;
     __syncthreads();
     // The first ticket is for the first diagonal patch, which has no neighbour.
     int i = ticket, j = i == 0 ? -1 : 0;
     while (i >= p_.Patches()) i += ++j + 1 - p_.Patches();
     const bool diagonal = i == j + 1;
-    R next[2][kEach];
-    if (j >= 0) Fetch(next[0], i, j), Put(next[0], own);
-    if (diagonal) Fetch(next[1], i, i), Put(next[1], corner);
+    if (j >= 0) Load(own, i, j);
+    if (diagonal) Load(corner, i, i);
 
     Sums sums = {}, squares = {};
-    for (int k = 0, ready = 0; k < j; ++k) {
-      if (k >= ready) ready = Await(i, j, k + 1);
-      Fetch(next[0], i, k), Fetch(next[1], j, k);
-      __syncthreads();
-      Put(next[0], left), Put(next[1], right);
-      __syncthreads();
-      Multiply(left, right, sums);
-      if (diagonal) Multiply(left, left, squares);
+    double2 a[2 * kPieces], b[2 * kPieces];
+    for (int k = 0; k < j; ++k) {
+      Peek(a, Posted(i, k, top_)), Peek(b, Posted(j, k, left_));
+      Await(b, Posted(j, k, left_)), Await(a, Posted(i, k, top_));
+      Multiply(a, b, sums);
+      if (!diagonal) continue;
+      Peek(b, Posted(i, k, left_)), Await(b, Posted(i, k, left_));
+      Multiply(a, b, squares);
     }
     __syncthreads();
     if (j >= 0) {
       Subtract(sums, own);
-      Await(p_.Patches() + j, p_.Patches() + j, 1);
-      Fetch(next[0], j, j), Put(next[0], right);
+      double2 strip[kPieces];
+      while (!Read(strip, Posted(j, j, t_ / 32))) continue;
+      for (int e = 0; e < kPieces; ++e) Piece(columns, t_ / 32, e) = strip[e];
       __syncthreads();
-      if (t_ < kSide) Substitute(right, reciprocals, own);
+      if (t_ < kSide) Substitute(columns, own);
       __syncthreads();
-      if (diagonal) Multiply(own, own, squares), Subtract(squares, corner);
-      __syncthreads();
+      Post(own, i, j);
     }
-    // The first warp goes on, while the others write.
-    if (t_ < kSide && diagonal) Factor(corner, left, i * kSide), Publish(corner, i, i);
-    if (t_ / kSide == 1 && j >= 0) Publish(own, i, j);
+    if (diagonal) {
+      if (j >= 0) {
+#pragma unroll
+        for (int e = 0; e < 2 * kPieces; ++e) {
+          a[e] = Piece(own, top_ + e / kPieces, e % kPieces);
+          b[e] = Piece(own, left_ + e / kPieces, e % kPieces);
+        }
+        Multiply(a, b, squares), Subtract(squares, corner);
+      }
+      __syncthreads();
+      const double pivot = t_ < kSide ? Factor(corner, columns) : 0;
+      __syncthreads();
+      Post(columns, i, i);
+      __syncthreads();
+      if (t_ < kSide) Finish(pivot, i * kSide + t_), columns[t_][t_] = sqrt(pivot);
+      __syncthreads();
+      EachEntry(i, i, [&](R& x, int row, int col) { x = columns[col][row]; });
+    }
+    if (j >= 0) EachEntry(i, j, [&](R& x, int row, int col) { x = own[row][col]; });
   }
 
  private:
-  R& At(int row, int col) const {
-    return static_cast<R*>(p_.matrix)[kByColumns ? row + col * p_.ld : row * p_.ld + col];
+  // Calls f(entry, row, col) for those of a patch that lie in the triangle, in the order of memory.
+  template <typename F, typename Otherwise>
+  void EachEntry(int i, int j, F f, Otherwise otherwise) const {
+    R* corner = static_cast<R*>(p_.matrix) + (p_.lower ? i + j * p_.ld : j + i * p_.ld) * kSide;
+#pragma unroll
+    for (int line = t_ / kSide, e = 0; e < kSide; e += Cholesky::kThreads / kSide) {
+      const int row = p_.lower ? t_ % kSide : line + e, col = p_.lower ? line + e : t_ % kSide;
+      if (i * kSide + row < p_.order && (j < i || col <= row)) {
+        f(corner[t_ % kSide + (line + e) * p_.ld], row, col);
+      } else {
+        otherwise(row, col);
+      }
+    }
   }
-
-  // Calls f(row, col) for entry e of a patch, in the order of memory.
   template <typename F>
-  void Place(int e, F f) const {
-    kByColumns ? f(e % kSide, e / kSide) : f(e / kSide, e % kSide);
+  void EachEntry(int i, int j, F f) const {
+    EachEntry(i, j, f, [](int, int) {});
   }
 
   // The matrix goes on as the identity.
-  void Fetch(R (&x)[kEach], int i, int j) const {
-#pragma unroll
-    for (int k = 0; k < kEach; ++k) {
-      Place(t_ + k * Cholesky::kThreads, [&](int row, int col) {
-        row += i * kSide, col += j * kSide;
-        x[k] = row < p_.order && col <= row ? __ldcg(&At(row, col)) : row == col;
-      });
-    }
-  }
-
-  void Put(const R (&x)[kEach], Patch& to) const {
-#pragma unroll
-    for (int k = 0; k < kEach; ++k) {
-      Place(t_ + k * Cholesky::kThreads, [&](int row, int col) { to[row][col] = x[k]; });
-    }
-  }
-
-  // By one warp.
-  void Publish(const Patch& x, int i, int j) const {
-    __syncwarp();
-#pragma unroll 8
-    for (int e = t_ % kSide; e < kSide * kSide; e += kSide) {
-      Place(e, [&](int row, int col) {
-        const int r = i * kSide + row, c = j * kSide + col;
-        if (r < p_.order && c <= r) At(r, c) = x[row][col];
-      });
-    }
-    __syncwarp();
-    if (t_ % kSide > 0) return;
-    int* count = p_.progress + (i == j ? p_.Patches() + i : i);
-    asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(count) : "memory");
-  }
-
-  // Until two counts have come so far. Gives the smaller.
-  int Await(int i, int j, int count) const {
-    __shared__ int found[2];
-    if (t_ < 2) {
-      int now;
-      do {
-        asm volatile("ld.acquire.gpu.global.s32 %0, [%1];"
-                     : "=r"(now)
-                     : "l"(p_.progress + (t_ ? i : j))
-                     : "memory");
-      } while (now < count);
-      found[t_] = now;
-    }
-    __syncthreads();
-    return min(found[0], found[1]);
+  void Load(Patch& to, int i, int j) const {
+    EachEntry(
+        i, j, [&](R& x, int row, int col) { to[row][col] = x; },
+        [&](int row, int col) { to[row][col] = i == j && row == col; });
   }
 
   double2& Piece(Patch& x, int row, int col) const {
     return reinterpret_cast<double2*>(&x[8 * row + t_ % 32 / 4][8 * col])[t_ % 4];
   }
 
-  // sums += a b^T
-  void Multiply(Patch& a, Patch& b, Sums& sums) const {
+  // Where a patch lies on the board, from this row of pieces on.
+  double2* Posted(int i, int j, int row) const {
+    return static_cast<double2*>(p_.board) + ((p_.Before(i) + j) * kPieces + row) * kPieces * 32;
+  }
+
+  static bool Missing(double x) { return __double2hiint(x) == -1; }
+
+  void Post(Patch& x, int i, int j) const {
 #pragma unroll
-    for (int e = 0; e < kSide / 8 * 4; ++e) {
-      const int k = e / 4, row = t_ / 64 * 2 + e / 2 % 2, col = t_ / 32 % 2 * 2 + e % 2;
-      sums.low[e % 4] = AddProduct(sums.low[e % 4], Piece(a, row, k), Piece(b, col, k));
+    for (int e = 0; e < kPieces; ++e) {
+      const double2 y = Piece(x, t_ / 32, e);
+      asm volatile("st.relaxed.gpu.global.v2.f64 [%0], {%1, %2};" ::"l"(Posted(i, j, t_ / 32) +
+                                                                        32 * e + t_ % 32),
+                   "d"(Missing(y.x) ? nan("") : y.x), "d"(Missing(y.y) ? nan("") : y.y));
+    }
+  }
+
+  // Through this multiprocessor's cache, which may still hold what is missing.
+  template <int kCount>
+  void Peek(double2 (&x)[kCount], const double2* from) const {
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) {
+      asm volatile("ld.relaxed.cta.global.v2.f64 {%0, %1}, [%2];"
+                   : "=d"(x[e].x), "=d"(x[e].y)
+                   : "l"(from + 32 * e + t_ % 32));
+    }
+  }
+
+  // Past that cache. Says whether all have come, to the whole warp.
+  template <int kCount>
+  bool Read(double2 (&x)[kCount], const double2* from) const {
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) {
+      asm volatile("ld.relaxed.gpu.global.v2.f64 {%0, %1}, [%2];"
+                   : "=d"(x[e].x), "=d"(x[e].y)
+                   : "l"(from + 32 * e + t_ % 32));
+    }
+    return Complete(x);
+  }
+
+  template <int kCount>
+  static bool Complete(const double2 (&x)[kCount]) {
+    bool missing = false;
+#pragma unroll
+    for (const double2& y : x) missing |= Missing(y.x) | Missing(y.y);
+    return !__any_sync(~0u, missing);
+  }
+
+  // Most blocks are waiting here at any time, so they ask for one entry alone.
+  void Await(double2 (&x)[2 * kPieces], const double2* from) const {
+    if (Complete(x)) return;
+    while (Missing(static_cast<const volatile double2*>(from)->x)) continue;
+    while (!Read(x, from)) continue;
+  }
+
+  // sums += a b^T
+  static void Multiply(const double2* a, const double2* b, Sums& sums) {
+#pragma unroll
+    for (int e = 0; e < 4 * kPieces; ++e) {
+      double2& sum = sums.low[e % 4];
+      sum = AddProduct(sum, a[e / 2 % 2 * kPieces + e / 4], b[e % 2 * kPieces + e / 4]);
     }
     const auto carry = [](double& high, double& low) {
       const double sum = high + low;
@@ -152,55 +187,58 @@ class CholeskyBlock {
   void Subtract(const Sums& sums, Patch& x) const {
 #pragma unroll
     for (int e = 0; e < 4; ++e) {
-      double2& y = Piece(x, t_ / 64 * 2 + e / 2, t_ / 32 % 2 * 2 + e % 2);
+      double2& y = Piece(x, top_ + e / 2, left_ + e % 2);
       y = {y.x - sums.high[e].x - sums.low[e].x, y.y - sums.high[e].y - sums.low[e].y};
     }
   }
 
-  // b = b l^-T, with a lane to a row. It is rounded as the other blocks will read it.
-  void Substitute(const Patch& l, double* reciprocals, Patch& b) const {
-    reciprocals[t_] = 1 / l[t_][t_];
-    __syncwarp();
+  // b = b l^-T, with a lane to a row.
+  void Substitute(const Patch& columns, Patch& b) const {
     double x[kSide];
 #pragma unroll
     for (int j = 0; j < kSide; ++j) x[j] = b[t_][j];
 #pragma unroll
     for (int j = 0; j < kSide; ++j) {
-      x[j] *= reciprocals[j], b[t_][j] = static_cast<R>(x[j]);
+      x[j] *= columns[j][j];
 #pragma unroll
-      for (int k = j + 1; k < kSide; ++k) x[k] -= l[k][j] * x[j];
+      for (int k = j + 1; k < kSide; ++k) x[k] -= columns[j][k] * x[j];
     }
+#pragma unroll
+    for (int j = 0; j < kSide; ++j) b[t_][j] = x[j];
   }
 
   // With a lane to a row. Each keeps its own pivot up to date, which no column then waits for.
-  void Factor(Patch& a, Patch& columns, int first) const {
-    double x[kSide], pivot = a[t_][t_];
+  double Factor(const Patch& a, Patch& columns) const {
+    double x[kSide], pivot = a[t_][t_], scale = rsqrt(a[0][0]);
 #pragma unroll
     for (int j = 0; j < kSide; ++j) x[j] = a[t_][j];
 #pragma unroll
-    for (int j = 0; j < kSide - 1; ++j) {
-      x[j] *= rsqrt(__shfl_sync(~0u, pivot, j));
+    for (int j = 0; j < kSide; ++j) {
+      x[j] *= scale, columns[j][t_] = t_ == j ? scale : x[j];
+      if (j + 1 == kSide) break;
       if (t_ > j) pivot -= x[j] * x[j];
-      columns[j][t_] = a[t_][j] = x[j];
+      scale = rsqrt(__shfl_sync(~0u, pivot, j + 1));
       __syncwarp();
 #pragma unroll
       for (int k = j + 1; k < kSide - 1; ++k) x[k] -= x[j] * columns[j][k];
     }
-    a[t_][t_] = sqrt(pivot);
-    const int failed = __ffs(__ballot_sync(~0u, !(pivot > 0) && first + t_ < p_.order));
-    if (t_ == 0 && (first == 0 || (failed && __ldcg(p_.info) == 0))) {
-      *p_.info = failed ? first + failed : 0;
-    }
+    return pivot;
+  }
+
+  // `info` begins as zero, and gets the least row that fails.
+  void Finish(double pivot, int row) const {
+    if (pivot > 0 || row >= p_.order) return;
+    if (atomicCAS(p_.info, 0, row + 1) != 0) atomicMin(p_.info, row + 1);
   }
 
   const Cholesky& p_;
-  const int t_;
+  const int t_, top_, left_;  // this thread, and its warp's first pieces
 };
 
-#define DISTLINALG_CHOLESKY_KERNEL(letter, R)                                     \
-  extern "C" __global__ void __launch_bounds__(Cholesky::kThreads, 3)             \
-      FactorCholesky##letter(const __grid_constant__ Cholesky p) {                \
-    p.lower ? CholeskyBlock<R, true>(p).Run() : CholeskyBlock<R, false>(p).Run(); \
+#define DISTLINALG_CHOLESKY_KERNEL(letter, R)                         \
+  extern "C" __global__ void __launch_bounds__(Cholesky::kThreads, 3) \
+      FactorCholesky##letter(const __grid_constant__ Cholesky p) {    \
+    CholeskyBlock<R>(p).Run();                                        \
   }
 DISTLINALG_CHOLESKY_KERNEL(S, float)
 DISTLINALG_CHOLESKY_KERNEL(D, double)

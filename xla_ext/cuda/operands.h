@@ -22,8 +22,7 @@ constexpr int kFlipThreads = 256;
 // l x = alpha b, in place, for a real lower triangle. Negative strides give an upper one.
 struct Substitution {
   static constexpr int kOrder = 64, kThreads = 128;  // for substitute.cuh
-  // For tensor_substitute.cuh: the order and the threads, and the strips of 8 columns on the chip.
-  static constexpr int kTensorOrder = 256, kStages = 4;
+  static constexpr int kTensorOrder = 256;  // and as many threads, for tensor_substitute.cuh
 
   const void* triangle;
   Index row_stride, col_stride;
@@ -39,15 +38,15 @@ struct Cholesky {
   static constexpr int kSide = 32, kThreads = 128;
 
   int Patches() const { return (order - 1) / kSide + 1; }  // in a column
+  static constexpr int Before(int row) { return row * (row + 1) / 2; }
+  Index BoardBytes() const { return (Index{Before(Patches())} * kSide * kSide + 1) * 8; }
 
   void* matrix;
   Index ld;
   bool lower;
   int order;
   int* info;
-  // Counts, from zero: of the finished patches left of the diagonal in each row, of those on it in
-  // each row, and of the blocks that have begun.
-  int* progress;
+  void* board;  // BoardBytes() of ones, where blocks post their patches and draw their tickets
 };
 
 // y = alpha op(a) x + beta y, where x and y have `count` columns. All are row-major.

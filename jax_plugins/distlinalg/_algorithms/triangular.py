@@ -8,7 +8,7 @@ import math
 import jax.numpy as jnp
 
 from .._jax.phases import phase
-from .._kernels import Buffer, Kernels, sweep
+from .._kernels import Buffer, Kernels, Window, sweep
 from .._layout import Axis, Index, Layout, LocalAxis, Matrix, TileRange
 from .tiled import Tiled
 
@@ -81,12 +81,21 @@ def solve_narrow(
     rows = t.cols if adjoint else t.rows
     partial = Buffer(jnp.zeros((rows.local_size, width), x.array.dtype))
 
+    def part(i: TileRange, k: Index) -> Window:
+        """Of tile column k of op(T)."""
+        return t[t.rows.at(k), i].H if adjoint else t[i, t.cols.at(k)]
+
+    def step_alone(k: Index) -> None:
+        # With no sums to gather, B itself takes the updates, and `partial` the solution.
+        here, rest = rows.at(k), _unsolved(rows, k, forward)
+        kernels.gemm(1, part(here, k), x[here, :], partial[here, :], beta=0)
+        kernels.gemm(-1, part(rest, k), partial[here, :], x[rest, :])
+
     def step(k: Index) -> None:
         # X(k) = op(T)(k, k)^-1 (B(k) - the sum of the contributions to row k)
         known = grid.broadcast(partial.read((rows.offset(k), 0), (block, width)), rows.owns(k))
         x_k = Buffer(x.read((k * block, 0), (block, width)) - known)
-        diagonal = t[t.rows.at(k), t.cols.at(k)]
-        diagonal = diagonal.H if adjoint else diagonal
+        diagonal = part(rows.at(k), k)
         if inverted:
             given, x_k = x_k, Buffer.zeros((block, width), t.dtype)
             kernels.gemm(1, diagonal, given.whole, x_k.whole, beta=0)
@@ -96,8 +105,8 @@ def solve_narrow(
         x.write((k * block, 0), x_k.array)
 
         rest = _unsolved(rows, k, forward)
-        column = t[t.rows.at(k), rest].H if adjoint else t[rest, t.cols.at(k)]
-        kernels.gemm(1, column, x_k.whole, partial[rest, :])
+        kernels.gemm(1, part(rest, k), x_k.whole, partial[rest, :])
 
-    sweep(t.rows.tiles, step, x, partial, reverse=not forward)
-    return rhs.with_local(x.array[:n] * (1 / lift))
+    alone = inverted and grid.size == 1
+    sweep(t.rows.tiles, step_alone if alone else step, x, partial, reverse=not forward)
+    return rhs.with_local((partial if alone else x).array[:n] * (1 / lift))
