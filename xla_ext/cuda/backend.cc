@@ -25,7 +25,7 @@ constexpr int64_t kLongestBatch = 65535;
 constexpr int64_t kFewSides = 4, kManySides = 512, kComplexTriangle = 256;
 
 // Where our own kernels are faster than the libraries'.
-constexpr int64_t kLargestOwnCholesky = 2048, kLeastNarrowSide = 1024;
+constexpr int64_t kLargestOwnCholesky = 3072, kLeastNarrowSide = 1024;
 
 bool OwnKernel(Type type, int64_t sides) {
   return !IsComplex(type) && (Stream::OnHopper() ? sides > kFewSides : sides >= kManySides);

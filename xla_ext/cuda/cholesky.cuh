@@ -19,7 +19,7 @@ class CholeskyBlock {
   using Patch = double[kSide][kSide + 2];
   // A warp has a quarter of a patch. Sums are compensated, since they may cancel most of A.
   struct Sums {
-    double2 high[4], low[4];
+    Tall high[2], low[2];
   };
 
  public:
@@ -170,25 +170,29 @@ class CholeskyBlock {
   // sums += a b^T
   static void Multiply(const double2* a, const double2* b, Sums& sums) {
 #pragma unroll
-    for (int e = 0; e < 4 * kPieces; ++e) {
-      double2& sum = sums.low[e % 4];
-      sum = AddProduct(sum, a[e / 2 % 2 * kPieces + e / 4], b[e % 2 * kPieces + e / 4]);
+    for (int e = 0; e < 2 * kPieces; ++e) {
+      const int k = e / 2, col = e % 2;
+      sums.low[col] = AddProduct(sums.low[col], {a[k], a[kPieces + k]}, b[col * kPieces + k]);
     }
-    const auto carry = [](double& high, double& low) {
-      const double sum = high + low;
-      low -= sum - high, high = sum;
+    const auto carry = [](double2& high, double2& low) {
+      const double2 sum{high.x + low.x, high.y + low.y};
+      low = {low.x - (sum.x - high.x), low.y - (sum.y - high.y)}, high = sum;
     };
 #pragma unroll
-    for (int e = 0; e < 4; ++e) {
-      carry(sums.high[e].x, sums.low[e].x), carry(sums.high[e].y, sums.low[e].y);
+    for (int col = 0; col < 2; ++col) {
+      carry(sums.high[col].upper, sums.low[col].upper);
+      carry(sums.high[col].lower, sums.low[col].lower);
     }
   }
 
   void Subtract(const Sums& sums, Patch& x) const {
+    const auto take = [](double2& y, double2 high, double2 low) {
+      y = {y.x - high.x - low.x, y.y - high.y - low.y};
+    };
 #pragma unroll
-    for (int e = 0; e < 4; ++e) {
-      double2& y = Piece(x, top_ + e / 2, left_ + e % 2);
-      y = {y.x - sums.high[e].x - sums.low[e].x, y.y - sums.high[e].y - sums.low[e].y};
+    for (int col = 0; col < 2; ++col) {
+      take(Piece(x, top_, left_ + col), sums.high[col].upper, sums.low[col].upper);
+      take(Piece(x, top_ + 1, left_ + col), sums.high[col].lower, sums.low[col].lower);
     }
   }
 
@@ -236,7 +240,7 @@ class CholeskyBlock {
 };
 
 #define DISTLINALG_CHOLESKY_KERNEL(letter, R)                         \
-  extern "C" __global__ void __launch_bounds__(Cholesky::kThreads, 3) \
+  extern "C" __global__ void __launch_bounds__(Cholesky::kThreads, 2) \
       FactorCholesky##letter(const __grid_constant__ Cholesky p) {    \
     CholeskyBlock<R>(p).Run();                                        \
   }

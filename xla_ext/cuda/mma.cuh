@@ -4,14 +4,17 @@
 
 namespace distlinalg {
 
-// c + a b^T for matrices of order 8, of which a lane has two neighbours in a row.
-inline double2 AddProduct(double2 c, double2 a, double2 b) {
-  const auto add = [&](double a, double b) {
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-        : "+d"(c.x), "+d"(c.y)
-        : "d"(a), "d"(b));
-  };
-  add(a.x, b.x), add(a.y, b.y);
+// Two matrices of order 8, one above the other. Of each, a lane has two neighbours in a row.
+struct Tall {
+  double2 upper, lower;
+};
+
+// c + a b^T. Hopper takes as long for half of this.
+inline Tall AddProduct(Tall c, const Tall& a, double2 b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+d"(c.upper.x), "+d"(c.upper.y), "+d"(c.lower.x), "+d"(c.lower.y)
+      : "d"(a.upper.x), "d"(a.lower.x), "d"(a.upper.y), "d"(a.lower.y), "d"(b.x), "d"(b.y));
   return c;
 }
 

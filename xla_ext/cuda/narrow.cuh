@@ -15,7 +15,7 @@ void MultiplyNarrow(const NarrowProduct& p, T* partial) {
   constexpr int kThreads = NarrowProduct::Threads(kAdjoint), kWarps = kThreads / 32;
   constexpr int kOutputs = NarrowProduct::Outputs(kAdjoint), kRows = kAdjoint ? 1 : kOutputs;
   constexpr int kStride = kAdjoint ? kWarps : kThreads;
-  constexpr int kAhead = 64 / kRows / sizeof(T);
+  constexpr int kAhead = 128 / kRows / sizeof(T);
   const int t = threadIdx.x, lane = t % 32;
   const Index first = Index{blockIdx.x} * kOutputs;
   const T *a = static_cast<const T*>(p.matrix), *x = static_cast<const T*>(p.vectors);
@@ -70,7 +70,7 @@ void MultiplyNarrow(const NarrowProduct& p) {
 }
 
 #define DISTLINALG_NARROW_KERNEL(name, T, adjoint)                                               \
-  extern "C" __global__ void __launch_bounds__(NarrowProduct::Threads(adjoint), adjoint ? 2 : 3) \
+  extern "C" __global__ void __launch_bounds__(NarrowProduct::Threads(adjoint), adjoint ? 1 : 2) \
       name(NarrowProduct p) {                                                                    \
     MultiplyNarrow<T, adjoint>(p);                                                               \
   }

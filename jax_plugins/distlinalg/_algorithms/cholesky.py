@@ -26,8 +26,8 @@ class Inexact(Protocol):
 
     terms: Buffer  # which `divide` may update
 
-    def divide(self, a: Tiled, k: Index, diagonal: Window) -> None:
-        """Replaces the triangular solve that finishes row k."""
+    def divide(self, a: Tiled, k: Index, diagonal: Window, sound: jax.Array) -> None:
+        """Replaces the triangular solve that finishes row k, which matters only if `sound`."""
 
     def kernels(self, k: Index) -> Kernels:
         """For the updates by that row."""
@@ -55,7 +55,7 @@ def factor(
         if grid.cols > 1:
             diagonal = a.diagonal_panel(k, grid.sum_across).whole
         if inexact:
-            inexact.divide(a, k, diagonal)
+            inexact.divide(a, k, diagonal, failed == 0)
         else:
             # A flipped matrix stores L, and kernels name the triangle that is stored.
             kernels.trsm(diagonal.H, a[rows.at(k), cols.after(k)], lower=diagonal.adjoint)
@@ -65,6 +65,7 @@ def factor(
     ) -> None:
         # A(i, i:) -= U(k, i)^H U(k, i:), with that row of U in my columns and in my rows
         j = dataclasses.replace(cols.onward(i.lo), skip=i.skip)
+        j = j.when(info.array == 0) if inexact else j
         (inexact.kernels(k) if inexact else kernels).herk(
             -1, mirror[row, i].H, panel[row, j], a[i, j]
         )

@@ -60,7 +60,7 @@ class _Rows:
     def kernels(self, k: Index) -> NativeKernels:
         return dataclasses.replace(self.exact, terms=item(self.terms.array, jnp.maximum(k, 0)))
 
-    def divide(self, a: Tiled, k: Index, diagonal: Window) -> None:
+    def divide(self, a: Tiled, k: Index, diagonal: Window, sound: jax.Array) -> None:
         """Also leaves the diagonal tile inverted."""
         held = a.diagonal_panel(k, lambda x: x) if diagonal.buffer is a else diagonal.buffer
         u_kk, inverse = jnp.triu(held.array), Buffer(jnp.eye(a.rows.block, dtype=a.dtype))
@@ -76,8 +76,8 @@ class _Rows:
         # Only a GPU gains by the product, and only there may it overwrite its own factor.
         tame = jnp.sqrt(sums.sum()) * jnp.linalg.norm(inverse.array) <= _TAME * len(u_kk)
         tame &= (terms == 1) & self.exact.on_gpu
-        here, by_product, by_solve = a.rows.at(k), *(a.cols.after(k).when(c) for c in (tame, ~tame))
-        kernels = self.kernels(k)
+        by_product, by_solve = (a.cols.after(k).when(sound & c) for c in (tame, ~tame))
+        here, kernels = a.rows.at(k), self.kernels(k)
         kernels.gemm(1, inverse.whole.H, a[here, by_product], a[here, by_product], beta=0)
         kernels.trsm(diagonal.H, a[here, by_solve])
         kernels.copy(inverse.whole, a[here, a.cols.at(k)])

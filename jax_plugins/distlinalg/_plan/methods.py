@@ -12,8 +12,8 @@ FASTEST = "its method is the fastest, even on one device"
 NO_COPY = "it makes no copy of the matrix"
 ON_DEVICE = "the local engine would leave it to the host"
 LARGE_ORDER = 4096  # from which a copy, or a slower inverse, matters
-# From this order, Cholesky in tiles beats cuSOLVER's; and from the second on tensor cores.
-_TILED_ORDER, _FUSED_TILED_ORDER = 16384, 6144
+# From this order, Cholesky in tiles beats cuSOLVER's; and from the second with Hopper's kernels.
+_TILED_ORDER, _HOPPER_TILED_ORDER = 16384, 6144
 # From this order on, a low-precision factor and refinement beat Cholesky; from 1.5 times it, LU.
 # A GPU's complex matrices begin at two thirds of that.
 REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
@@ -58,7 +58,8 @@ def fused_product_pays(problem: Problem) -> bool:
 
 def tiles_pay(problem: Problem) -> bool:
     """For a Cholesky factorization on one device."""
-    least = _FUSED_TILED_ORDER if fused(problem) else _TILED_ORDER
+    own_tiles = problem.machine.hopper and problem.dtype.kind == "f"
+    least = _HOPPER_TILED_ORDER if fused(problem) or own_tiles else _TILED_ORDER
     return problem.machine.platform == "cuda" and problem.operands[0][0] >= least
 
 

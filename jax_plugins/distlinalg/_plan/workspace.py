@@ -19,6 +19,7 @@ _SPLIT_BYTES, _FUSED_DEPTH, _FUSED_ENTRIES = 6, 4096, 1 << 26
 # See xla_ext/common/divide_and_conquer.cc. Each level of merges takes bytes for each row.
 _SHORTEST_STRIP, _STRIP, _LARGEST_BLOCK, _LEVEL_BYTES, _LEAF = 128, 1024, 512, 96, 25
 _MP_PANELS, _MP_SYEVD_SHARDS = 2, 3
+_LARGEST_BOARD = 3072  # See xla_ext/cuda/cholesky.cuh.
 
 
 def of_library(routine: str, shape: Shape, dtype: np.dtype, platform: str, *, vectors: bool) -> int:
@@ -47,7 +48,7 @@ def _of_whole_matrices(step: Step, placement: Placement) -> int:
     problem = placement.problem
     shape, platform = problem.operands[0], problem.machine.platform
     routine = {"heevx": "eigh", "gesvd": "svd", "getrf": "lu", "geev": "eig"}.get(step.name, "")
-    if step.method.endswith("on the host"):  # copies of the operands, and one in transit
+    if step.method.endswith(("on the host", "in one piece")):  # the operands, and one in transit
         entries = sum(map(math.prod, problem.operands)) + 2 * math.prod(shape)
         return entries * problem.dtype.itemsize * (platform == "cpu")
     if platform == "cpu" and step.method == "hegvx":  # by syevr
@@ -93,6 +94,14 @@ def _of_tiles(step: Step, placement: Placement) -> int:
     return taken
 
 
+def _of_cholesky(step: Step, placement: Placement) -> int:
+    """A triangle of doubles, as large as the tile."""
+    problem = placement.problem
+    order = problem.operands[0][0] if placement.engine == "local" else placement.block
+    own = problem.machine.hopper and problem.dtype.kind == "f" and order <= _LARGEST_BOARD
+    return 4 * order**2 * (own and step.name in ("potrf", "posv"))
+
+
 def of_plan(plan: Plan) -> int:
     """Each step gives its workspace back before the next."""
 
@@ -100,6 +109,7 @@ def of_plan(plan: Plan) -> int:
         if step.name == "gemm" and step.method != "SUMMA":
             return _of_product(step, plan.placement)
         whole = plan.placement.engine == "local" or step.provider == "jaxlib"
-        return (_of_whole_matrices if whole else _of_tiles)(step, plan.placement)
+        taken = (_of_whole_matrices if whole else _of_tiles)(step, plan.placement)
+        return max(taken, _of_cholesky(step, plan.placement))
 
     return max(map(of, plan.steps), default=0)

@@ -43,7 +43,7 @@ class Substitution(Routine[Value]):
         def run(*operands: jax.Array) -> jax.Array:
             return batched_call(self.name, operands, [], overwrites=1, peers=peers, **attributes)[0]
 
-        return plan.step(self.name, "substitution", run, "native")
+        return plan.step(self.name, "substitution in one piece", run, "native")
 
 
 @dataclasses.dataclass(frozen=True)
