@@ -113,32 +113,30 @@ def checked(
 
 @phase("invert")
 def invert(u: Matrix, kernels: Kernels) -> Matrix:
-    """A^-1 = V V^H with V = U^-1, both formed in place in one sweep of 2 n^3 / 3 flops.
+    """A^-1 = V V^H with V = U^-1, each formed in place in a sweep of n^3 / 3 flops.
 
-    Before step k, with 0 for the tiles before k and 1 for the rest, the matrix holds V00 V00^H,
-    V00 U01 and U11.
+    V is found from its last row up, so that U V - I is small. One sweep could form both from the
+    first row down, but only V U - I would be, and A X - I would grow with U's condition number.
     """
     a = Tiled(u, kernels)
     rows, cols = a.rows, a.cols
 
-    def step(k: Index) -> None:
-        done, here = rows.before(k), rows.at(k)
-        u_kk = a.diagonal_panel(k, a.grid.sum)
-        v_kk = Buffer(jnp.eye(rows.block, dtype=a.array.dtype))
-        kernels.trsm(u_kk.whole, v_kk.whole)
-        # V(:k, k) = -V00 U(:k, k) U(k, k)^-1
-        kernels.trsm(u_kk.whole, a[done, cols.at(k)], alpha=-1, left=False)
-        kernels.copy(v_kk.whole, a[here, cols.at(k)])
+    def substitute(k: Index) -> None:
+        above, here, column = rows.before(k), rows.at(k), a.column_panel(k)
+        kernels.copy(Buffer(jnp.eye(rows.block, dtype=a.dtype)).whole, a[here, cols.at(k)])
+        kernels.trsm(column[here, :], a[here, cols.onward(k)])
+        v = a.row_panel(k)
+        for part, beta in ((cols.at(k), 0), (cols.after(k), 1)):
+            kernels.gemm(-1, column[above, :], v[:, part], a[above, part], beta=beta)
 
-        v, row = a.column_panel(k), a.row_panel(k)
+    def multiply(k: Index) -> None:
+        # Add V(:, k) V(:, k)^H, whose last tile column takes that column's place.
+        above, earlier, through = rows.before(k), cols.before(k), rows.through(k)
+        v = a.column_panel(k)
         mirror = a.for_my_columns(v)
-        earlier, later, through = cols.before(k), cols.after(k), rows.through(k)
-        # The new V00 U01: add V(:, k) U(k, k+1:)
-        kernels.gemm(1, v[done, :], row[:, later], a[done, later])
-        kernels.gemm(1, v[here, :], row[:, later], a[here, later], beta=0)
-        # The new V00 V00^H: add V(:, k) V(:, k)^H
-        kernels.herk(1, v[done, :], mirror[earlier, :].H, a[done, earlier])
-        kernels.gemm(1, v[through, :], v_kk.whole.H, a[through, cols.at(k)], beta=0)
+        kernels.herk(1, v[above, :], mirror[earlier, :].H, a[above, earlier])
+        kernels.gemm(1, v[through, :], mirror[cols.at(k), :].H, a[through, cols.at(k)], beta=0)
 
-    sweep(rows.tiles, step, a)
+    sweep(rows.tiles, substitute, a, reverse=True)
+    sweep(rows.tiles, multiply, a)
     return a.matrix()

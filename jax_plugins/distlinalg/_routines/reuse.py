@@ -139,7 +139,7 @@ class Invert(OnTiles[Value]):
     def distributed(self, plan: Planner, tiles: Shape, *order: Shape) -> Algorithm:
         layout, tiling = self.layout, plan.tiling
         if not order:
-            potri = plan.step("potri", "in one sweep", cholesky.invert)
+            potri = plan.step("potri", "in place", cholesky.invert)
             target = layout.tiles if tiling.in_place else layout.blocks
             return lambda u: tiling.leave(
                 hermitian(potri(self.opened(u), plan.kernels), "upper", target)

@@ -213,11 +213,9 @@ class PositiveSystem(System):
             if self.inverse or self.inverse_adjoint:
                 rows = jnp.concatenate([rows, local.identity(a)], axis=-2)
             u, rows, logdet, info = posv(a, rows)
-            x, inverse, sign = (
-                local.adjoint(rows[..., :k, :]),
-                rows[..., k:, :],
-                jnp.ones(info.shape, a.dtype),
-            )
+            # The inverse is Hermitian but for rounding. This side of it has a small A X - I.
+            x, inverse = local.adjoint(rows[..., :k, :]), local.adjoint(rows[..., k:, :])
+            sign = jnp.ones(info.shape, a.dtype)
             return Solution(
                 x, inverse, inverse, sign, logdet, info, jnp.maximum(info, broken), jnp.triu(u)
             )
@@ -227,7 +225,7 @@ class PositiveSystem(System):
     def directly(self, plan: Planner, a: Shape, *b: Shape) -> Algorithm:
         potrf, potrs, tiling = plan.potrf(a), b and plan.potrs(a, *b), plan.tiling
         inverts = self.inverse or self.inverse_adjoint
-        potri = inverts and plan.step("potri", "in one sweep", cholesky.invert)
+        potri = inverts and plan.step("potri", "in place", cholesky.invert)
 
         def run(a: Matrix, b: Matrix | None = None) -> Solution:
             c = tiling.enter(a)

@@ -72,6 +72,19 @@ def badly_scaled_and_ill_conditioned(on: Configuration) -> None:
 
 
 @case()
+def inverse_of_a_smooth_kernel(on: Configuration) -> None:
+    """Its inverse can be as near to the true one as LAPACK's, and yet leave a large residual."""
+    t = random((60,))
+    a = np.exp(-2 * (t[:, None] - t) ** 2) + 1e-11 * np.eye(60)
+
+    def inverses(a: jax.Array) -> Any:
+        return dl.inv(a, assume_a="pos"), dl.factorize(a, assume_a="pos").inv()
+
+    for x in on.run(inverses, a):
+        assert_small(a @ x - np.eye(60), norm(a) * norm(x), a.dtype, 1 / 60)
+
+
+@case()
 def known_factor(on: Configuration) -> None:
     with dl.options(block_size=16):
         factor, x = on.run(
