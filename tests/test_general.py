@@ -19,6 +19,7 @@ from jax_plugins.distlinalg._conformance import checks
 from jax_plugins.distlinalg._conformance.checks import assert_close
 from jax_plugins.distlinalg._conformance.matrices import random
 from jax_plugins.distlinalg._kernels import NativeKernels, schur
+from jax_plugins.distlinalg._plan import windows
 
 # Each with the number of its square operands.
 FUNCTIONS = {
@@ -125,6 +126,15 @@ def test_bulges_stay_in_their_window(indices):
     operands = jnp.ones((8, 8)), jnp.ones((1, 2), complex), jnp.zeros((1, 3))
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"leaves its window|each bulge needs"):
         jax.block_until_ready(schur.chase(NativeKernels(1, False), *operands, *indices))
+
+
+def test_left_vectors_on_one_device_that_works_in_windows(monkeypatch):
+    """As a GPU does from order 1024."""
+    monkeypatch.setattr(windows, "windows_pay", lambda problem: True)
+    a = random((23, 23))
+    w, left, right = map(np.asarray, dl.eig(jnp.asarray(a), left=True))
+    assert abs(a @ right - right * w).max() < 1e-13
+    assert abs(a.T @ left - left * w.conj()).max() < 1e-13
 
 
 def test_a_sharded_batch_stays_in_place():

@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 from support import Program, abstract
 
 from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg._native import devices as hardware
 from jax_plugins.distlinalg._plan import blocks
 
 pytestmark = pytest.mark.gpu_plans
@@ -115,6 +116,19 @@ def test_stock_calls_that_jax_has_only_on_cpus(mesh, devices, n):
         assert "distlinalg" in sl.hessenberg.lower(a).as_text()  # as when it is called eagerly
     with dl.options(intercept="off"), pytest.raises(NotImplementedError, match="intercept"):
         jax.jit(sl.schur).lower(a)
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_general_matrices_where_one_gpu_takes_to_windows(monkeypatch, mesh, batch):
+    monkeypatch.setattr(hardware, "memory_per_device", lambda platform: 2**36)
+
+    def losses(a):
+        results = dl.eig(a, left=True), dl.schur(a), dl.hessenberg(a), dl.qr(a, pivoting=True)[1]
+        results += dl.logm(a), dl.expm(a), dl.solve_sylvester(a, a[..., :9, :9], a[..., :9])
+        return sum(x.real.sum() for x in jax.tree.leaves(results))
+
+    a = abstract((*batch, 1027, 1027), Mesh(mesh.devices.ravel()[:1], ("x",)))
+    assert "chase_chain" in jax.jit(jax.grad(losses)).lower(a).as_text()
 
 
 def test_no_scatter_becomes_a_loop_over_the_pivots(monkeypatch, mesh):

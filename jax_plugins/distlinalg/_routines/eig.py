@@ -44,6 +44,10 @@ class _LeftVectors(Computation[Value]):
     def traits(self, problem: Problem) -> Traits:
         return Traits(calls_lapack=True)
 
+    def gain_alone(self, problem: Problem) -> str | None:
+        """It has no local form, since jaxlib's `eig` finds its own vectors."""
+        return methods.ON_DEVICE
+
     def distributed(self, plan: Planner, t: Shape) -> Algorithm:
         size = windows.tile(plan.placement, t[0], on_gpu=128)
         trevc = functools.partial(eigenvectors.left, size=size, kernels=plan.native("eig"))
