@@ -70,7 +70,7 @@ def test_bench_rejects_a_wrong_answer():
         wrong = jax.jit(job.stock)(jax.tree.map(lambda x: 1.0001 * x, a), b)
         row = timing.Row(name, 32, "wrong", ours=True)
         with pytest.raises(ArithmeticError, match="wrong answer"):
-            timing._measure(row, job, [(1.0, jax.jit(job.stock)(a, b)), (1.0, wrong)], (a, b))
+            timing._measure(row, job, [(1.0, jax.jit(job.stock)(a, b)), (1.0, wrong)], (a, b), 1)
         assert row.seconds is None
 
 

@@ -110,7 +110,7 @@ def _contenders(
     if not (job.scipy and jax.default_backend() == "gpu"):
         yield "stock JAX", False, compiled(job.stock, intercept="off")
     if job.scipy and jax.process_count() == 1:
-        yield "SciPy", False, lambda row: _host_runs(job.scipy, np.asarray(inputs[0]), count)
+        yield "SciPy", False, lambda row: _host_runs(job.scipy, np.asarray(inputs[0]), count - 1)
     for name, function in job.gpu_peers if jax.default_backend() == "gpu" else ():
         yield name, False, compiled(function, intercept="off")
     if job.jaxmg and not obstacle("cusolvermp") and importlib.util.find_spec("jaxmg"):
@@ -124,8 +124,8 @@ def _contenders(
             yield f"ScaLAPACK, block {block}", False, by_scalapack(job.scalapack, block)
 
 
-def _measure(row: Row, job: Job, runs: Runs, inputs: Any) -> None:
-    """The first run only warms up, but its answer must be right too."""
+def _measure(row: Row, job: Job, runs: Runs, inputs: Any, repeats: int) -> None:
+    """A run before the last `repeats` only warms up, but its answer must be right too."""
     dtype, times, errors = inputs[1].dtype, [], []
     built = isinstance(inputs[0], Recipe)  # and then too large to hold in double precision
     check = jax.jit(job.error if built else functools.partial(checks.in_double, job.error))
@@ -137,7 +137,7 @@ def _measure(row: Row, job: Job, runs: Runs, inputs: Any) -> None:
     worst = float(np.max(errors))
     if not worst <= max(row.n if built else min(inputs[0].shape[-2:]), 30):
         raise ArithmeticError(f"wrong answer: its backward error is {worst:.3g} eps")
-    row.error, row.seconds = worst, statistics.median(times[1:])
+    row.error, row.seconds = worst, statistics.median(times[-repeats:])
     if job.flops:
         flops = job.flops * (4 if dtype.kind == "c" else 1) * (row.batch or 1) * row.n**3
         row.tflops = flops / row.seconds / 1e12
@@ -200,7 +200,7 @@ def run(arguments: argparse.Namespace) -> int:
                 print(f"{name}, n={n}: {contender} ...", file=sys.stderr, flush=True)
             rows.append(Row(name, n, contender, ours, dtype, condition, batch))
             try:
-                _measure(rows[-1], job, runs(rows[-1]), inputs)
+                _measure(rows[-1], job, runs(rows[-1]), inputs, arguments.repeats)
             except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
                 rows[-1].failure = str(error).strip().partition("\n")[0]
             if speaker:
