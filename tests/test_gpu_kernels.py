@@ -110,7 +110,7 @@ def test_cholesky_of_one_triangle(kernels, dtype, lower, n):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("columns", [2, 3, 4])
 def test_products_with_a_few_vectors(kernels, dtype, columns):
-    a = random((1031, 1190 * (columns - 1)), dtype) / 32
+    a = random((1031, 1190), dtype) / 32
     x, y = (random((size, columns), dtype) for size in a.shape[::-1])
 
     def products(a, x, y):

@@ -12,16 +12,17 @@ namespace distlinalg {
 // entries: of one row if the matrix is taken as it is stored, and otherwise of one column.
 template <typename T, int kVectors, bool kAdjoint>
 void MultiplyNarrow(const NarrowProduct& p, T* partial) {
-  constexpr int kThreads = NarrowProduct::Threads(kAdjoint);
-  constexpr int kRows = kAdjoint ? 1 : NarrowProduct::kRows, kAhead = 128 / kRows / sizeof(T);
-  const int t = threadIdx.x, outputs = p.Outputs(kAdjoint);
-  const int stride = kAdjoint ? kThreads / outputs : kThreads;
-  const Index first = Index{blockIdx.x} * outputs;
+  constexpr int kThreads = NarrowProduct::Threads(kAdjoint), kWarps = kThreads / 32;
+  constexpr int kOutputs = NarrowProduct::Outputs(kAdjoint), kRows = kAdjoint ? 1 : kOutputs;
+  constexpr int kStride = kAdjoint ? kWarps : kThreads;
+  constexpr int kAhead = 128 / kRows / sizeof(T);
+  const int t = threadIdx.x, lane = t % 32;
+  const Index first = Index{blockIdx.x} * kOutputs;
   const T *a = static_cast<const T*>(p.matrix), *x = static_cast<const T*>(p.vectors);
   T sums[kRows][kVectors] = {};
   const T *lines[kRows], *vectors[kVectors];
   for (int r = 0; r < kRows; ++r) {
-    lines[r] = a + min(first + (kAdjoint ? t % outputs : r), p.rows - 1) * (kAdjoint ? 1 : p.ld);
+    lines[r] = a + min(first + (kAdjoint ? lane : r), p.rows - 1) * (kAdjoint ? 1 : p.ld);
   }
   for (int v = 0; v < kVectors; ++v) vectors[v] = x + min(v, p.count - 1);
   // All of a round's entries are asked for before the first is used.
@@ -29,33 +30,32 @@ void MultiplyNarrow(const NarrowProduct& p, T* partial) {
     constexpr int kCount = sizeof(entries) / sizeof(entries[0]);
 #pragma unroll
     for (int e = 0; e < kCount * kRows; ++e) {
-      const T entry = lines[e % kRows][(k + e / kRows * stride) * (kAdjoint ? p.ld : 1)];
+      const T entry = lines[e % kRows][(k + e / kRows * kStride) * (kAdjoint ? p.ld : 1)];
       entries[e / kRows][e % kRows] = kAdjoint ? Conj(entry) : entry;
     }
 #pragma unroll
     for (int e = 0; e < kCount * kVectors; ++e) {
       const int v = e % kVectors;
-      const T factor = vectors[v][(k + e / kVectors * stride) * p.vectors_ld];
+      const T factor = vectors[v][(k + e / kVectors * kStride) * p.vectors_ld];
 #pragma unroll
       for (int r = 0; r < kRows; ++r) sums[r][v] = sums[r][v] + entries[e / kVectors][r] * factor;
     }
   };
   T round[kAhead][kRows], last[1][kRows];
-  Index k = kAdjoint ? t / outputs : t;
+  Index k = kAdjoint ? t / 32 : t;
 #pragma unroll 1
-  for (; k + (kAhead - 1) * stride < p.depth; k += kAhead * stride) add(k, round);
+  for (; k + (kAhead - 1) * kStride < p.depth; k += kAhead * kStride) add(k, round);
 #pragma unroll 1
-  for (; k < p.depth; k += stride) add(k, last);
+  for (; k < p.depth; k += kStride) add(k, last);
 #pragma unroll
   for (int e = 0; e < kRows * kVectors; ++e) {
     const T sum = Warp::Sum<kAdjoint ? 1 : 32>(sums[e / kVectors][e % kVectors]);
-    if (kAdjoint || t % 32 == 0) partial[(kAdjoint ? t : t / 32 * kRows) * kVectors + e] = sum;
+    if (kAdjoint || lane == 0) partial[(t / 32 * kOutputs + lane) * kVectors + e] = sum;
   }
   __syncthreads();
-  if (t >= outputs * kVectors || t % kVectors >= p.count || first + t / kVectors >= p.rows) return;
+  if (t >= kOutputs * kVectors || t % kVectors >= p.count || first + t / kVectors >= p.rows) return;
   T sum = {};
-  const int groups = kAdjoint ? stride : kThreads / 32;
-  for (int i = 0; i < groups; ++i) sum = sum + partial[i * outputs * kVectors + t];
+  for (int warp = 0; warp < kWarps; ++warp) sum = sum + partial[warp * kOutputs * kVectors + t];
   T& y = static_cast<T*>(p.result)[(first + t / kVectors) * p.result_ld + t % kVectors];
   y = sum * Real<T>(p.alpha) + (p.beta == 0 ? T{} : y * Real<T>(p.beta));
 }
@@ -63,7 +63,8 @@ void MultiplyNarrow(const NarrowProduct& p, T* partial) {
 template <typename T, bool kAdjoint>
 void MultiplyNarrow(const NarrowProduct& p) {
   constexpr int kMost = NarrowProduct::kMostVectors;
-  __shared__ T partial[NarrowProduct::Threads(kAdjoint) * kMost];
+  __shared__ T
+      partial[NarrowProduct::Threads(kAdjoint) / 32 * NarrowProduct::Outputs(kAdjoint) * kMost];
   p.count > 2 ? MultiplyNarrow<T, kMost, kAdjoint>(p, partial)
               : MultiplyNarrow<T, 2, kAdjoint>(p, partial);
 }

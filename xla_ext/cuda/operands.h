@@ -51,10 +51,10 @@ struct Cholesky {
 
 // y = alpha op(a) x + beta y, where x and y have `count` columns. All are row-major.
 struct NarrowProduct {
-  static constexpr int kMostVectors = 4, kRows = 4;
-  // Of a block: its threads, and its rows of y. A short y needs smaller blocks to fill the GPU.
+  static constexpr int kMostVectors = 4;
+  // Of a block: its threads, and its rows of y.
   static constexpr int Threads(bool adjoint) { return adjoint ? 512 : 256; }
-  int Outputs(bool adjoint) const { return !adjoint ? kRows : rows > 2112 ? 32 : 16; }
+  static constexpr int Outputs(bool adjoint) { return adjoint ? 32 : 4; }
 
   const void *matrix, *vectors;
   void* result;

@@ -12,8 +12,6 @@ from .._kernels import Buffer, Kernels, Window, sweep
 from .._layout import Axis, Index, Layout, LocalAxis, Matrix, TileRange
 from .tiled import Tiled
 
-_UNROLLED = 32  # tiles. On a GPU a loop's counters are kernels too, as long as a small product.
-
 
 def blocks_as_tiles(t: Matrix) -> Matrix:
     """A matrix in p x q blocks, seen as square tiles. Its order is a multiple of p and of q."""
@@ -87,13 +85,11 @@ def solve_narrow(
         """Of tile column k of op(T)."""
         return t[t.rows.at(k), i].H if adjoint else t[i, t.cols.at(k)]
 
-    if inverted and grid.size == 1 and rows.tiles <= _UNROLLED:
+    def step_alone(k: Index) -> None:
         # With no sums to gather, B itself takes the updates, and `partial` the solution.
-        for k in range(rows.tiles)[:: 1 if forward else -1]:
-            here, rest = rows.at(k), _unsolved(rows, k, forward)
-            kernels.gemm(1, part(here, k), x[here, :], partial[here, :], beta=0)
-            kernels.gemm(-1, part(rest, k), partial[here, :], x[rest, :])
-        return rhs.with_local(partial.array[:n] * (1 / lift))
+        here, rest = rows.at(k), _unsolved(rows, k, forward)
+        kernels.gemm(1, part(here, k), x[here, :], partial[here, :], beta=0)
+        kernels.gemm(-1, part(rest, k), partial[here, :], x[rest, :])
 
     def step(k: Index) -> None:
         # X(k) = op(T)(k, k)^-1 (B(k) - the sum of the contributions to row k)
@@ -111,5 +107,6 @@ def solve_narrow(
         rest = _unsolved(rows, k, forward)
         kernels.gemm(1, part(rest, k), x_k.whole, partial[rest, :])
 
-    sweep(t.rows.tiles, step, x, partial, reverse=not forward)
-    return rhs.with_local(x.array[:n] * (1 / lift))
+    alone = inverted and grid.size == 1
+    sweep(t.rows.tiles, step_alone if alone else step, x, partial, reverse=not forward)
+    return rhs.with_local((partial if alone else x).array[:n] * (1 / lift))
