@@ -281,6 +281,32 @@ def test_stock_calls_are_routed():
     assert_close((hq, (q, r, order), functions), [jax.jit(job)(a)[i] for i in (1, 3, 4)])
 
 
+@pytest.mark.slow
+def test_lapacks_packed_forms_are_routed():
+    def job(a):
+        packed, tau = jax.lax.linalg.hessenberg(a)
+        return packed, tau, jax.lax.linalg.householder_product(packed[1:, :-1], tau)
+
+    n, mesh = 18, cpu_mesh((2, 2))
+    dense = random((n, n), "complex128")
+    with dl.options(min_size=8):
+        assert "not routed" not in plans(job, dl.shard(dense, mesh))
+        for a in (np.triu(dense, -1), np.roll(np.eye(n, dtype=complex), 5, 0), dense):
+            packed, tau, q = jax.device_get(jax.jit(job)(dl.shard(a, mesh)))
+            checks.assert_hessenberg(a, np.triu(packed, -1), scipy.linalg.block_diag(1, q))
+        large = abstract((512, 512), mesh, "x", "y")
+        program = Program(lambda a: job(a)[0], large, out_shardings=large.sharding)
+    assert program.largest_array <= 512**2 / 4
+    assert_close((packed, tau), scipy.linalg.lapack.zgehrd(dense)[:2])
+
+
+def test_a_product_of_fewer_reflectors_than_columns():
+    (stored, tau), _ = scipy.linalg.qr(random((40, 12)), mode="raw")
+    with dl.options(min_size=8):
+        q = jax.jit(jax.lax.linalg.householder_product)(dl.shard(stored, cpu_mesh((2,))), tau[:5])
+    assert_close(q, scipy.linalg.lapack.dorgqr(stored, tau[:5])[0])
+
+
 def test_a_transformed_stock_function_is_not_mistaken_for_itself():
     a, mesh = random((8, 8, 8)) / 4, cpu_mesh((2,))
     with dl.options(min_size=8):

@@ -110,12 +110,14 @@ def test_no_large_lu_goes_to_a_library_that_can_hang(monkeypatch, mesh, engine, 
 def test_stock_calls_that_jax_has_only_on_cpus(mesh, devices, n):
     a = abstract((n, n), Mesh(mesh.devices.ravel()[:devices], ("x",)), "x")
     with dl.options(engine="xla" if devices > 1 else "auto"):
-        for f in (sl.schur, lambda a: jax.vmap(sl.schur)(a[None]), sl.sqrtm, sl.hessenberg):
+        mapped = (lambda a, f=f: jax.vmap(f)(a[None]) for f in (sl.schur, sl.hessenberg))
+        for f in (sl.schur, sl.sqrtm, sl.hessenberg, jax.lax.linalg.hessenberg, *mapped):
             text = jax.jit(f).lower(a).as_text()
             assert "distlinalg" in text and "lapack" not in text
         assert "distlinalg" in sl.hessenberg.lower(a).as_text()  # as when it is called eagerly
-    with dl.options(intercept="off"), pytest.raises(NotImplementedError, match="intercept"):
-        jax.jit(sl.schur).lower(a)
+    for f in (sl.schur, sl.hessenberg):
+        with dl.options(intercept="off"), pytest.raises(NotImplementedError, match="intercept"):
+            jax.jit(f).lower(a)
 
 
 @pytest.mark.parametrize("batch", [(), (2,)])

@@ -15,9 +15,13 @@ from typing import Any
 from .. import _options  # noqa: F401
 from .._jax import private
 
-ROUTED = "cholesky", "triangular_solve", "lu", "qr", "geqrf", "eigh", "svd", "eig", "schur"
+ROUTED = (
+    *("cholesky", "triangular_solve", "lu", "qr", "geqrf", "householder_product"),
+    *("eigh", "svd", "eig", "schur", "hessenberg"),
+)
+CPU_ONLY = "schur", "hessenberg"  # JAX has no rule for these on GPUs.
 # These are wrapped only so that `explain` can list them.
-_UNROUTED = "cholesky_update", "hessenberg", "householder_product", "tridiagonal"
+_UNROUTED = "cholesky_update", "tridiagonal"
 
 _lock = threading.Lock()
 _installed = False
@@ -49,9 +53,9 @@ def _lower_call(name: str, stock: Any, ctx: Any, /, *values: Any, **parameters: 
     return lower_call(name, stock, ctx, values, parameters)
 
 
-def _no_schur(*_: Any, **__: Any) -> Any:
+def _lacking(name: str, /, *_: Any, **__: Any) -> Any:
     raise NotImplementedError(
-        "JAX has no Schur decomposition on GPUs. jax-distlinalg-plugin stands in for it, but not "
+        f"JAX has no {name} on GPUs. jax-distlinalg-plugin stands in for it, but not "
         'with intercept="off", sorted eigenvalues, symbolic shapes or several platforms.'
     )
 
@@ -70,7 +74,8 @@ def install() -> None:
     if again:
         return
     try:
-        private.fill_lowering("schur", "cuda", _no_schur)
+        for name in CPU_ONLY:
+            private.fill_lowering(name, "cuda", functools.partial(_lacking, name))
         wrapped = [
             (
                 table,

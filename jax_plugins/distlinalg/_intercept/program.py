@@ -18,11 +18,11 @@ import jax
 from .. import _agreement, _explanation, _options
 from .._jax import private
 from .._jax.inference import callers
-from . import ROUTED, obstacle, switch_off
+from . import CPU_ONLY, ROUTED, obstacle, switch_off
 
 # JAX's own jitted functions, whose products, transposes and permutations would gather as well
 _STOCK_FILE = re.compile(r"jax/_src/(numpy|scipy|lax)/linalg\.py")
-_CPU_ONLY = "_sqrtm", "hessenberg"  # JAX's functions that, like the schur primitive, fail on GPUs
+_CPU_FUNCTIONS = "_sqrtm", "hessenberg"  # which rest on a primitive that is CPU_ONLY
 _ROUTINES = "jax_plugins.distlinalg._routines.routine"
 
 
@@ -106,7 +106,7 @@ def _may_stand_in(program: _Program, platforms: Sequence[str]) -> bool:
 
 def _stand_in(program: _Program, name: str, ctx: Any, parameters: Mapping[str, Any]) -> Any:
     """The rule for a call that is not worth routing, but that would otherwise fail on a GPU."""
-    known = parameters["name"] in _CPU_ONLY if name == "jit" else name == "schur"
+    known = parameters["name"] in _CPU_FUNCTIONS if name == "jit" else name in CPU_ONLY
     if known and _may_stand_in(program, ctx.module_context.platforms):
         return _routes().stand_in(name, ctx, parameters)
     return None
@@ -120,7 +120,9 @@ def _exposed(program: _Program, jaxpr: Any, platforms: Sequence[str]) -> Any:
     """Called eagerly, one of JAX's functions is the whole program, which no rule would see."""
     if not _is_stock(jaxpr):
         return jaxpr
-    lacking = jaxpr.jaxpr.debug_info.func_name in _CPU_ONLY and _may_stand_in(program, platforms)
+    lacking = jaxpr.jaxpr.debug_info.func_name in _CPU_FUNCTIONS and _may_stand_in(
+        program, platforms
+    )
     if lacking or not _refusal(program, "jit", jaxpr.in_avals):
         return _routes().functions.as_call(jaxpr)
     return jaxpr

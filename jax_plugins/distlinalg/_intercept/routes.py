@@ -23,6 +23,7 @@ from .._routines.lowering import lower_function, site_of
 from .._routines.lu import LU
 from .._routines.qr import QR
 from .._routines.rearrange import adjoint, flipped
+from .._routines.reflectors import HouseholderProduct, PackedHessenberg
 from .._routines.schur import Schur
 from .._routines.svd import SVD
 from .._routines.triangular import Substitute
@@ -80,6 +81,11 @@ def _geqrf(a: jax.Array) -> list[jax.Array]:
     return [adjoint(transposed).conj(), tau]
 
 
+def _householder_product(a: jax.Array, tau: jax.Array) -> list[jax.Array]:
+    missing = [(0, 0)] * (tau.ndim - 1) + [(0, a.shape[-1] - tau.shape[-1])]
+    return [HouseholderProduct()(a, jnp.pad(tau, missing)[..., None])]
+
+
 def _eigh(a: jax.Array, *, lower: bool, **_: Any) -> list[jax.Array]:
     pairs = Eigh("lower" if lower else "upper", upward=not lower)(a)
     return [pairs.vectors, pairs.values]
@@ -98,6 +104,8 @@ _ROUTES: dict[str, Callable[..., list[jax.Array]]] = {
     "lu": _lu,
     "qr": _qr,
     "geqrf": _geqrf,
+    "householder_product": _householder_product,
+    "hessenberg": lambda a: list(PackedHessenberg()(a)),
     "eigh": _eigh,
     "svd": _svd,
     "eig": lambda a, *, compute_left_eigenvectors, compute_right_eigenvectors, **_: jax.tree.leaves(
