@@ -46,7 +46,6 @@ ROUTINES = {
     "eigh": (lambda a, b: dl.eigh(a), (N, N), "syevd", 4.2, 7.5),
     "svd": (lambda a, b: dl.svd(a), (N, N), None, 6.2),
     "schur": (lambda a, b: dl.schur(a), (N, N), None, 12),
-    "expm": (lambda a, b: dl.expm(a), (N, N), None, 12.01),
     "lyapunov": (lambda a, b: dl.solve_discrete_lyapunov(a, a), (N, N), None, 12),
 }
 
@@ -86,6 +85,14 @@ def test_nothing_is_gathered(monkeypatch, mesh, engine, name):
     assert program.bytes_per_device <= shards[engine == "cusolvermp"] * m * n
     assert 0 < len(program.collectives) < 300
     assert (f"distlinalg_mp_{routine}_v1" in program.text) == (engine == "cusolvermp")
+
+
+@pytest.mark.parametrize(("f", "operands"), [(dl.expm, 1), (dl.solve_sylvester, 3)])
+def test_twelve_shards_where_an_index_is_as_large_as_an_entry(mesh, f, operands):
+    with dl.options(engine="xla"):
+        program = GpuProgram(f, *[abstract((N, N), mesh, "x", "y", dtype="float32")] * operands)
+    assert program.largest_array <= 1.01 * N * N / 8
+    assert program.bytes_per_device <= 12 * 4 * N * N / 8
 
 
 def test_a_sharded_batch_has_no_collective(mesh):

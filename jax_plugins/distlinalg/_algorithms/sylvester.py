@@ -8,6 +8,7 @@ have tags, as in xla_ext/common/schur.h.
 import jax
 import jax.numpy as jnp
 
+from .._jax.buffers import after
 from .._jax.fusion import item, slice_in_dim
 from .._jax.phases import phase
 from .._kernels import Buffer, NativeKernels, dot, iterate, schur
@@ -67,7 +68,9 @@ def solve(
 ) -> Matrix:
     """From C, A, B and their tags, the X of A X + X B = C, or if `discrete` of A X B - X = C."""
     c = Rows(matrices[0])
-    a, b = (_Triangle(matrices[1 + i], matrices[3 + i], sizes[i], kernels) for i in range(2))
+    # By now C's blocks are free, for one of these to take.
+    triangles = [t.with_local(after(t.local, c.array)) for t in matrices[1:3]]
+    a, b = (_Triangle(triangles[i], matrices[3 + i], sizes[i], kernels) for i in range(2))
 
     def step(lo: Index) -> Index:
         hi = b.stop_after(lo)

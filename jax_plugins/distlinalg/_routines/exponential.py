@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._jax.buffers import after
 from .._kernels.noise import noise
 from .._kernels.scaling import power_of_two
 from . import balance, polynomials
@@ -75,19 +76,20 @@ def _exponential(site: Site, x: Jet) -> tuple[jax.Array, jax.Array]:
     return jnp.where(step > 0, last, jnp.nan), end.cancellation / step
 
 
-def _checked(site: Site, a: jax.Array, directions: Jet) -> jax.Array:
+def _checked(site: Site, a: jax.Array, d: jax.Array, directions: Jet) -> jax.Array:
     """Where rounding may have grown large, it runs again on a matrix that differs by rounding."""
-    eps, (rows, cols) = jnp.finfo(a.dtype).eps, indices(a)
+    eps = jnp.finfo(a.dtype).eps
 
     def attempt(state: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[Any, Any, Any]:
         first, doubtful, count = state
-        moved = a + a * ((3 + 2 * noise(rows, cols, 1, a.dtype)) * jnp.where(count > 0, eps, 0))
+        b = balance.scaled(a, after(d, count))
+        moved = b + b * ((3 + 2 * noise(*indices(b), 1, a.dtype)) * jnp.where(count > 0, eps, 0))
         x, growth = _exponential(site, polynomials.jet(moved, *directions))
         differs = doubtful & ~(norm(x - first) <= _DOUBT * norm(first))
         x = jnp.where(count == 0, x, jnp.where(differs, jnp.nan, first))
         return x, (count == 0) & (growth > eps**-0.75), count + 1
 
-    start = a, jnp.ones((*a.shape[:-2], 1, 1), bool), jnp.int32(0)
+    start = jnp.zeros_like(a), jnp.ones((*a.shape[:-2], 1, 1), bool), jnp.int32(0)
     return lax.while_loop(lambda state: state[1].any(), attempt, start)[0]
 
 
@@ -103,10 +105,10 @@ class Exponential(Routine[Value]):
         if operands[0].shape[-1] == 0:
             return zeros(self.results(*operands), *operands)
         d = balance.scales(operands[0], for_norm=True)
-        a, *directions = whole_batch([balance.scaled(x, d) for x in operands])
+        a, *directions = whole_batch([operands[0], *(balance.scaled(x, d) for x in operands[1:])])
         # A direction would underflow or overflow with the matrix's powers, if it came in its unit.
         units = [power_of_two(norm(x)) for x in directions]
-        x = _checked(site, a, list(map(jnp.divide, directions, units)))
+        x = _checked(site, a, d, list(map(jnp.divide, directions, units)))
         return finite_or_nan(balance.scaled(math.prod(units, start=x), 1 / d))
 
     def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Value, Value]:
