@@ -83,7 +83,8 @@ def _checked(site: Site, a: jax.Array, d: jax.Array, directions: Jet) -> jax.Arr
     def attempt(state: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[Any, Any, Any]:
         first, doubtful, count = state
         b = balance.scaled(a, after(d, count))
-        moved = b + b * ((3 + 2 * noise(*indices(b), 1, a.dtype)) * jnp.where(count > 0, eps, 0))
+        rows, cols = indices(b)  # From before the loop, XLA:GPU would store these.
+        moved = b + b * ((3 + 2 * noise(rows, cols, 1, a.dtype)) * jnp.where(count > 0, eps, 0))
         x, growth = _exponential(site, polynomials.jet(moved, *directions))
         differs = doubtful & ~(norm(x - first) <= _DOUBT * norm(first))
         x = jnp.where(count == 0, x, jnp.where(differs, jnp.nan, first))
