@@ -170,6 +170,22 @@ def test_bad_matrices_give_stock_values_and_spare_their_batch(dtype, engine):
                 assert_close(found[finite], stock[finite], 3000 * np.finfo(dtype).eps)
 
 
+def test_nan_survives_a_maximum_of_a_routed_result():
+    def job(a):
+        factor = jnp.linalg.cholesky(-a)
+        carried = jax.lax.scan(lambda x, _: (jnp.linalg.cholesky(x), x.min()), -a, length=2)[1]
+        return jnp.linalg.cond(a, 1), jnp.linalg.cond(a, np.inf), abs(factor).max(0), carried
+
+    a = np.diag(np.arange(16.0))
+    with dl.options(min_size=8):
+        sharded = dl.shard(a, cpu_mesh((2, 2)))
+        assert plans(job, sharded).count("potrf") == 2
+        found = jax.jit(job)(sharded)
+        assert jnp.linalg.cond(sharded, 1) == np.inf
+    for ours, stock in zip(found, jax.jit(job)(a), strict=True):
+        np.testing.assert_array_equal(ours, stock)
+
+
 def test_a_callers_own_pivots():
     lu, b = square(np.random.default_rng(1), "float64", (1,))[0][:4, :4], random((4, 4))
 

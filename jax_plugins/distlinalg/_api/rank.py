@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from .._kernels.scaling import power_of_two
+from .._kernels.scaling import all_finite, power_of_two
 from .._routines.system import GeneralSystem
 from .arguments import compiled, promote, require_choice, require_matrix, require_square
 from .spectra import svd
 
-_NORMS = None, 2, -2, 1, -1, math.inf, -math.inf, "fro", "nuc"
+_NORMS = None, 2, -2, 1, -1, math.inf, -math.inf, "fro", "f", "nuc"
 
 
 def _unit(x: jax.Array) -> jax.Array:
@@ -57,7 +57,9 @@ def cond(x: ArrayLike, p: float | str | None = None) -> jax.Array:
         ratio = s.sum(-1) * (1 / s).sum(-1) if p == "nuc" else first / last
     else:
         assert p is not None
-        ratio = _norm(scaled, p) * _norm(GeneralSystem(inverse=True)(scaled).inverse, p)
+        inverse = GeneralSystem(inverse=True)(scaled).inverse
+        # A maximum over several devices drops NaN.
+        ratio = jnp.where(all_finite(inverse), _norm(scaled, p) * _norm(inverse, p), jnp.inf)
     finite = jnp.isfinite(x).all((-2, -1))
     return jnp.where(finite, jnp.where(jnp.isnan(ratio), jnp.inf, ratio), jnp.nan)
 

@@ -78,3 +78,8 @@ def replacement(parameters: Any, avals: Sequence[Any]) -> Function | None:
         if traced is given or _text(traced) == _text(given):
             return lambda *operands, ours=ours: jax.tree.leaves(ours(*operands))
     return None
+
+
+def is_replaced(equation: Any) -> bool:
+    avals = [v.aval for v in equation.invars]
+    return equation.primitive.name == "jit" and bool(replacement(equation.params, avals))

@@ -9,7 +9,6 @@ import collections
 import dataclasses
 import functools
 import math
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -23,23 +22,14 @@ from .. import _options
 from .._api.arguments import widened
 from .._jax.shardings import matrix_axes
 from .._plan import Axes
-from .._routines.lowering import lower_function
 from .._routines.matmul import Matmul
 from .._routines.rearrange import adjoint, permute
 from .._routines.routine import under
 from . import functions
+from .rewriting import rerouted, with_inner, with_steps
 
 type Function = Callable[..., jax.Array]
 type Large = Callable[[Any], bool]  # whether steps on an array of this type are routed
-
-# Stands in a program that is only going to be lowered, so it needs no other rule.
-_call_p = Primitive("distlinalg_rerouted")
-_call_p.def_abstract_eval(lambda *_, function, aval: aval)
-mlir.register_lowering(
-    _call_p,
-    lambda ctx, *values, function, aval: lower_function(lambda *xs: [function(*xs)], ctx, *values),
-    cacheable=False,
-)
 
 
 def _transposed(x: jax.Array) -> jax.Array:
@@ -197,18 +187,8 @@ def _is_large(equation: Any, large: Large | None) -> bool:
     return any(large(squeezed(v.aval)) for v in (*equation.invars, *equation.outvars))
 
 
-def _routed(equation: Any, function: Function, operands: list[Any]) -> Any:
-    parameters = {"function": function, "aval": equation.outvars[0].aval}
-    return equation.replace(primitive=_call_p, params=parameters, invars=operands)
-
-
 def _is_ours(call: Any) -> bool:
     return not call.effects and calls_plugin(call.params["call_jaxpr"])
-
-
-def _is_routed_whole(equation: Any) -> bool:
-    avals = [v.aval for v in equation.invars]
-    return equation.primitive.name == "jit" and bool(functions.replacement(equation.params, avals))
 
 
 def _steps(jaxpr: Any, large: Large | None) -> Iterator[Any]:
@@ -237,40 +217,21 @@ def _steps(jaxpr: Any, large: Large | None) -> Iterator[Any]:
         # A product that gains no transpose stays as it is, if it is the plugin's.
         if product and (is_large or (product != given and turn != (False, True))):
             function = functools.partial(product.multiply, equation.outvars[0].aval)
-            yield _routed(equation, function, [product.left.source, product.right.source])
+            yield rerouted(equation, function, [product.left.source, product.right.source])
         elif is_large and (replacement := _replacement(equation)):
-            yield _routed(equation, replacement, equation.invars)
-        elif equation.primitive.name == "shard_map" or (large and _is_routed_whole(equation)):
+            yield rerouted(equation, replacement, equation.invars)
+        elif equation.primitive.name == "shard_map" or (large and functions.is_replaced(equation)):
             yield equation
         elif equation.primitive.name == "custom_jvp_call" and _is_ours(equation):
             body = rewritten(equation.params["call_jaxpr"], large)
             yield equation.replace(primitive=_inline_p, params={"jaxpr": body})
         else:
-            inner = {k: rewritten(x, large) for k, x in equation.params.items()}
-            same = all(x is equation.params[k] for k, x in inner.items())
-            yield equation if same else equation.replace(params=inner)
+            yield with_inner(equation, lambda inner: _steps(inner, large))
 
 
 def rewritten(value: Any, large: Large | None) -> Any:
     """A jaxpr, or a parameter that may hold some, with those steps replaced; or the same object."""
-    if isinstance(value, tuple) and any(hasattr(x, "eqns") for x in value):
-        parts = [rewritten(x, large) for x in value]
-        if all(map(operator.is_, parts, value)):
-            return value
-        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-    if not hasattr(value, "eqns"):
-        return value
-    if (inner := getattr(value, "jaxpr", value)) is not value:
-        return value if (new := rewritten(inner, large)) is inner else value.replace(jaxpr=new)
-    steps = list(_steps(value, large))
-    if all(map(operator.is_, steps, value.eqns)):
-        return value
-    live, kept = {v for v in value.outvars if isinstance(v, Var)}, []
-    for equation in reversed(steps):
-        if equation.effects or live.intersection(equation.outvars):
-            kept.append(equation)
-            live.update(v for v in equation.invars if isinstance(v, Var))
-    return value.replace(eqns=kept[::-1])
+    return with_steps(value, lambda jaxpr: _steps(jaxpr, large))
 
 
 def calls_plugin(jaxpr: Any) -> bool:

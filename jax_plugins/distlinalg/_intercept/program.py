@@ -168,9 +168,8 @@ def lower_call(
 def lower_program(lower: Callable[[Any], Any], jaxpr: Any, keywords: Mapping[str, Any]) -> Any:
     """Calls `lower`, which is JAX's lowering of a whole program with these keyword arguments."""
 
-    def attempt(program: _Program) -> Any:
+    def attempt(program: _Program, given: Any = jaxpr) -> Any:
         program.routed = program.everything = _routes_everything(program)
-        given = _exposed(program, jaxpr, keywords.get("platforms", ()))
         # The plugin's own routines can be in it only if they have been loaded.
         own = program.devices > 1 and _ROUTINES in sys.modules and not obstacle()
         steps = (
@@ -193,11 +192,15 @@ def lower_program(lower: Callable[[Any], Any], jaxpr: Any, keywords: Mapping[str
     )
     described = len(_explanation.collected() or [])
     try:
-        lowered = attempt(program)
+        given = _exposed(program, jaxpr, keywords.get("platforms", ()))
+        lowered = attempt(program, given)
         if not program.routed:
             return lowered
-        from . import reshardings, results
+        from . import extremes, reshardings, results
 
+        if (guarded := extremes.guarded(given)) is not given:
+            del (_explanation.collected() or [])[described:]
+            lowered = attempt(program, guarded)
         if not program.everything:
             stock = functools.partial(attempt, refusing("a rehearsal"))
             results.shard_as_stock(lowered.module, stock, keywords)
