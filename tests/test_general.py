@@ -8,6 +8,7 @@ import jax.scipy.linalg as sl
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.signal
 from jax.sharding import AbstractMesh, AxisType
 from support import Program, abstract, cpu_mesh, python, with_extras
 
@@ -246,6 +247,37 @@ def test_an_ill_conditioned_unit_root_has_no_covariance(dtype):
     x = dl.solve_discrete_lyapunov(a.astype(dtype), q.astype(dtype))
     assert np.isnan(x[:3]).all()
     assert_close(x[3], scipy.linalg.solve_discrete_lyapunov(a[3], q), 1e5 * np.finfo(dtype).eps)
+
+
+def test_no_singular_companion_form_has_a_gramian():
+    roots = np.random.default_rng(0).integers(8, size=(2000, 6)) / 8
+    a = np.array([scipy.linalg.companion(np.poly([1, *x[1:]])) for x in roots])
+    assert np.isnan(dl.solve_discrete_lyapunov(a, np.eye(6))).all()
+    assert np.isnan(dl.solve_continuous_lyapunov(a - np.eye(6), np.eye(6))).all()
+
+
+@pytest.mark.parametrize(("order", "cutoff"), [(4, 0.1), (4, 0.05), (8, 0.2)])
+def test_a_filters_gramian_is_not_spoiled_by_its_residuals_rounding(order, cutoff):
+    a = scipy.linalg.companion(scipy.signal.butter(order, cutoff)[1]).astype("float32")
+    q = np.diag(np.eye(order, dtype="float32")[0])
+    exact = scipy.linalg.solve_discrete_lyapunov(a.astype(float), q, "bilinear")
+    assert_close(dl.solve_discrete_lyapunov(a, q), exact, 2e-3)
+
+
+@pytest.mark.parametrize("similar", [False, True])
+def test_the_root_of_nearly_half_a_turn(similar):
+    turns = [np.kron(np.eye(2), [[-1, x], [-x, -1]]) for x in np.geomspace(1e-12, 1e-8, 9)]
+    t = np.array([scipy.linalg.block_diag(x, 1, 2) for x in turns])
+    q = np.linalg.qr(random(t.shape))[0] @ (np.eye(6) + similar * np.tri(6, k=-1) / 2)
+    a = q @ t @ np.linalg.inv(q)
+    x = np.asarray(dl.sqrtm(a))
+    assert abs(x @ x - a).max() < 5e-14
+    assert similar or not x.imag.any()
+
+
+def test_an_unknown_keyword_is_named():
+    with pytest.raises(TypeError, match="unexpected keyword argument 'sort'"):
+        dl.schur(np.eye(2), sort="lhp")
 
 
 def test_a_matrix_that_a_batch_shares_is_reduced_once():

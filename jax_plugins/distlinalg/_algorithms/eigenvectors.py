@@ -2,6 +2,9 @@
 
 Each rank substitutes for its own rows, as LAPACK's `trevc3` does: n^3 / 3 complex flops in all, and
 one collective to a panel of T. A vector is scaled down whenever an entry would pass 1.
+
+Where an eigenvalue repeats and has all its vectors, an entry is rounding over rounding. That can be
+of any size, and makes the vectors parallel, in LAPACK too. Here it is zero.
 """
 
 import jax
@@ -15,13 +18,15 @@ from .rows import Rows, span, times, within
 
 
 @phase("eigenvectors")
-def left(matrix: Matrix, size: int, kernels: Kernels) -> Matrix:
-    """For a matrix that is `normalized`."""
+def left(matrix: Matrix, errors: Matrix, size: int, kernels: Kernels) -> Matrix:
+    """For a matrix that is `normalized`, and a column with the errors near each eigenvalue."""
     t, n, limits = Rows(matrix), matrix.shape[0], jnp.finfo(matrix.stored.dtype)
     mine, y = t.line.indices(), t.like(jnp.zeros_like(t.array))
     values = t.line.pick(t.band(0)[:, 0])
     # A smaller gap is rounding. This one in its place keeps a repeated value's vector finite.
     least = jnp.maximum(limits.eps * scaling.magnitudes(values), limits.tiny / limits.eps)
+    levels = jnp.pad(errors.replicated().local[:, 0], (0, t.height - n))
+    own_levels = t.line.pick(levels)
 
     def step(lo: Index) -> Index:
         start, hi = jnp.minimum(lo, t.height - size), jnp.minimum(lo + size, n)
@@ -37,6 +42,9 @@ def left(matrix: Matrix, size: int, kernels: Kernels) -> Matrix:
             earlier = jnp.where(within(size, lo - start, j), column, 0)
             terms = item(panel, j) + times(kernels, Buffer(panel).whole.H, earlier.conj()).conj()
             gap = values - item(column, j)
+            level = jnp.maximum(own_levels, item(levels, start + j))
+            repeats = jnp.maximum(scaling.magnitudes(gap), scaling.magnitudes(terms)) <= level
+            terms = jnp.where(repeats, 0, terms)
             gap = jnp.where(scaling.magnitudes(gap) < least, least, gap)
             room = scaling.magnitudes(gap) / scaling.magnitudes(terms)
             factor = jnp.where(room < 1, scaling.power_of_two(room), 1)

@@ -39,7 +39,8 @@ def compiled[F: Callable[..., Any]](*arrays: str) -> Callable[[F], F]:
     """Compiles a function whose parameters are all static, but for the named `arrays`."""
 
     def decorate(function: F) -> F:
-        static = [name for name in inspect.signature(function).parameters if name not in arrays]
+        names = inspect.signature(function).parameters
+        static = [name for name in names if name not in arrays]
 
         @functools.wraps(function)
         def traced(*args: Any, **kwargs: Any) -> Any:
@@ -52,6 +53,8 @@ def compiled[F: Callable[..., Any]](*arrays: str) -> Callable[[F], F]:
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            if not kwargs.keys() <= names.keys():  # jit would take it for an array.
+                return function(*args, **kwargs)  # which raises Python's own error
             ranges = {k: tuple(v) for k, v in kwargs.items() if k in static and isinstance(v, list)}
             return jitted(*args, **kwargs | ranges)  # jit must be able to hash them
 

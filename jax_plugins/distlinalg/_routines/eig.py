@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._algorithms import eigenvectors
-from .._jax.buffers import after
+from .._jax.buffers import after, materialized
 from .._jax.fusion import total
 from .._jax.shardings import alike
 from .._kernels import scaling
@@ -28,6 +28,8 @@ from .rearrange import adjoint
 from .routine import Arrays, Routine, Tangents, Typed, Value
 from .schur import Schur, complex_type, large_first
 
+_MARGIN = 4  # on the estimate of the Schur form's errors
+
 
 class Eigenpairs(NamedTuple):
     """All NaN after a failure."""
@@ -38,7 +40,7 @@ class Eigenpairs(NamedTuple):
 
 
 class _LeftVectors(Computation[Value]):
-    def results(self, t: Any) -> Typed:
+    def results(self, t: Any, errors: Any) -> Typed:
         return Typed(t.shape[-2:], t.dtype, like=0)
 
     def traits(self, problem: Problem) -> Traits:
@@ -48,7 +50,7 @@ class _LeftVectors(Computation[Value]):
         """It has no local form, since jaxlib's `eig` finds its own vectors."""
         return methods.ON_DEVICE
 
-    def distributed(self, plan: Planner, t: Shape) -> Algorithm:
+    def distributed(self, plan: Planner, t: Shape, _: Shape) -> Algorithm:
         size = windows.tile(plan.placement, t[0], on_gpu=128)
         trevc = functools.partial(eigenvectors.left, size=size, kernels=plan.native("eig"))
         return plan.step("trevc", "substitution", trevc)
@@ -118,12 +120,15 @@ class Eig(Routine[Eigenpairs]):
         values, left, right = schur_forms.eigenvalues(band), None, None
         failed = jnp.isnan(scale)
         if z is not None:
-            t, z = schur_forms.triangular(t, z, band)
+            b = scaling.divided(balance.scaled(a, after(d, t, z)), scale[..., None, None])
+            level = schur_forms.rounding(site, b, t, z).level
+            t, z, errors = materialized((t, z, _MARGIN * level))
+            t, z = schur_forms.triangular(t, z, band, errors)
         if self.left:
-            y = site.run(_LeftVectors(), t)
+            y = site.run(_LeftVectors(), t, errors[..., None])
             left = nan_where(failed, Matmul((False, True)).compute(site, z, y) / d[..., None])
         if self.right:
-            y = site.run(_LeftVectors(), schur_forms.mirrored(site, t))
+            y = site.run(_LeftVectors(), schur_forms.mirrored(site, t), errors[..., ::-1, None])
             v = Matmul((False, True)).compute(site, z, jnp.flip(y, (-2, -1)))
             right = nan_where(failed, v * d[..., None])
         return Eigenpairs(values * scale[..., None], left, right)

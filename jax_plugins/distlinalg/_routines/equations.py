@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._jax.buffers import after, full, materialized
-from .._jax.fusion import largest
+from .._jax.fusion import largest, total
 from .._jax.shardings import broadcast_like, vary_alike
+from .._kernels.noise import noise
 from .._kernels.scaling import magnitudes, power_of_two
 from . import balance, schur_forms
 from .implicit import on_diagonal, solution
@@ -21,8 +22,11 @@ from .routine import Arrays, Routine, Typed, Value
 from .schur import Schur, complex_type
 from .sylvester import Sylvester, tags
 
-_MOST_STEPS = 12
+_PROBES = 4
+_MOST_STEPS = 13 + _PROBES
 _DOUBT = 0.1  # a last correction, relative to X, from which X is not to be trusted
+_CLEAR = 1e-3  # and one to which rounding hardly ever cancels a singular equation's
+_START, _CHECK, _PROBE, _REFINE, _DONE = range(5)
 
 
 class _Side(NamedTuple):
@@ -56,8 +60,32 @@ class _Prepare(Routine[_Side]):
         return materialized(_Side(t, z, d, schur_forms.eigenvalues(band), errors))
 
 
+class _Steps(NamedTuple):
+    x: jax.Array
+    stage: jax.Array
+    last: jax.Array  # the size of the last correction
+    turn: jax.Array
+
+
+def _first_that_holds(*rules: tuple[jax.Array, Any, Any]) -> tuple[jax.Array, jax.Array]:
+    """From (condition, stage, last), the next stage and size. If none holds, X is accepted."""
+    conditions, stages, sizes = map(list, zip(*rules, strict=True))
+    return jnp.select(conditions, stages, _DONE).astype(jnp.int32), jnp.select(conditions, sizes)
+
+
 def _unit(sizes: jax.Array) -> jax.Array:
     return power_of_two(largest(sizes, -2, -1))[..., None, None]
+
+
+def _apply(a: jax.Array, x: jax.Array) -> jax.Array:
+    return total(a * x[..., None, :], -1)
+
+
+def _error(a: jax.Array, seed: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The two vectors of a random one."""
+    n = a.shape[-1]
+    u, v = (noise(jnp.arange(n), jnp.int32(k), seed, a.dtype) for k in range(2))
+    return u * (n**0.5 * jnp.finfo(a.dtype).eps * _unit(magnitudes(a))[..., 0]), v
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,8 +93,12 @@ class _Solve(Routine[Value]):
     """From C, and for each side its matrix, T, Z and D as a column, X as `Sylvester` defines it.
 
     D magnifies the rounding of the balanced solution, unless C has the same scales. So wherever
-    D is not 1, X is refined while that halves its corrections. So is an X that dwarfs C: the
-    eigenvalues' errors are known only if they are well conditioned, and may yet close a gap.
+    D is not 1, X is refined while that halves its corrections.
+
+    An X that dwarfs C is checked by its correction: the eigenvalues' errors are known only if they
+    are well conditioned, and may yet close a gap. But the residual's own rounding can cause a far
+    larger one than the Schur forms do, as in a filter's companion form. So such an X is refined
+    only if a probe, which is a random change of A and B, moves it as far.
     """
 
     name, fixed_operands = "equation", 8
@@ -108,24 +140,44 @@ class _Solve(Routine[Value]):
             rest = c - ax
             return rest - times(after(x, rest), b, False, flip_b)
 
-        def suspect(x: jax.Array) -> jax.Array:
-            return balanced | (norm(x) > largest_sound)
+        def probe(x: jax.Array, turn: jax.Array) -> jax.Array:
+            """The residual from errors of rank one in A and B, as large as their Schur forms'."""
+            (u, v), (y, z) = _error(a, 2 * turn), _error(b, 2 * turn + 1)
+            row, column = _apply(x.mT, v), _apply(x, y)
+            if self.discrete:
+                row = _apply(b.conj() if flip_b else b.mT, row)
+                column = _apply(a.conj().mT if flip_a else a, column)
+            return u[..., None] * row[..., None, :] + column[..., None] * z
 
-        def step(state: tuple[jax.Array, jax.Array, jax.Array, jax.Array]) -> tuple[Any, ...]:
-            x, last, active, count = state
-            change = solved(residual(x))  # To branch around the first would cost a shard.
-            x, size = jnp.where(active, x + change, x), norm(change)
-            shrinks = (count < 2) | (size < last / 2)
-            going = active & suspect(x) & shrinks & (size > 8 * eps * norm(x))
-            return x, jnp.where(active, size, last), going, count + 1
+        def step(state: _Steps) -> _Steps:
+            x, stage, last, turn = state
+            # To branch around the first residual would cost a shard.
+            change = solved(jnp.where(stage == _PROBE, probe(x, turn), residual(x)))
+            x = jnp.where((stage == _START) | (stage == _REFINE), x + change, x)
+            size, whole = norm(change), norm(x)
+            improves = (size < last / 2) & (size > 8 * eps * whole)
+            unclear = (size > _CLEAR * whole) & (size <= _DOUBT * whole)  # perhaps by chance
+            confirms = size > jnp.minimum(last, _DOUBT * whole)
+            following, last = _first_that_holds(
+                ((stage == _START) & balanced, _REFINE, jnp.inf),
+                ((stage == _START) & (whole > largest_sound), _CHECK, 0),
+                ((stage == _CHECK) & (size > eps**0.5 * whole), _PROBE, size),
+                ((stage == _PROBE) & confirms, _REFINE, jnp.inf),
+                ((stage == _PROBE) & (turn <= _PROBES), _PROBE, last),
+                (stage == _REFINE, jnp.where(improves | unclear, _REFINE, _DONE), size),
+                (stage == _DONE, _DONE, last),
+            )
+            return _Steps(x, following, last, turn + 1)
 
         balanced = (da != 1).any(-2, keepdims=True) | (db != 1).any(-2, keepdims=True)
         gain = 1 + norm(a) * norm(b) if self.discrete else norm(a) + norm(b)
         largest_sound = norm(c) / gain / eps ** (2 / 3)
-        every = jnp.ones((*c.shape[:-2], 1, 1), bool)
-        start = full(c.shape, 0, c.dtype, ta, tb), every.astype(eps.dtype), every, jnp.int32(0)
-        x, last, *_ = lax.while_loop(lambda s: s[2].any() & (s[3] < _MOST_STEPS), step, start)
-        return jnp.where(suspect(x) & (last > _DOUBT * norm(x)), jnp.nan, x)
+        stage = jnp.full((*c.shape[:-2], 1, 1), _START, jnp.int32)
+        start = _Steps(full(c.shape, 0, c.dtype, ta, tb), stage, stage * eps, jnp.int32(0))
+        x, _, last, _ = lax.while_loop(
+            lambda s: (s.stage != _DONE).any() & (s.turn < _MOST_STEPS), step, start
+        )
+        return jnp.where(last > _DOUBT * norm(x), jnp.nan, x)
 
     def adjoint(self, g: jax.Array, c: Any, *sides: jax.Array) -> Arrays:
         return [_Solve(self.discrete, (not self.adjoints[0], not self.adjoints[1]))(g, *sides)]

@@ -37,11 +37,22 @@ def eigenvalues(band: jax.Array) -> jax.Array:
     return lax.complex(band[..., 1::3], jnp.where(second, -c, c) * abs(b))
 
 
-def triangular(t: jax.Array, z: jax.Array, band: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The complex form. A rotation [[cos, i sin], [i sin, cos]] splits each block."""
+def triangular(
+    t: jax.Array, z: jax.Array, band: jax.Array, errors: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """The complex form. A rotation [[cos, i sin], [i sin, cos]] splits each block.
+
+    A block that is diagonal within its rows' `errors` gets two conjugate vectors.
+    """
     if jnp.iscomplexobj(t):
         return t, z
     b, c, second = _blocks(band)
+    if errors is not None:
+        errors = jnp.minimum(
+            errors, jnp.where(second, shifted(errors, 1, -1), shifted(errors, -1, -1))
+        )
+        flat = jnp.maximum(abs(b), c) ** 2 <= errors
+        b, c = (jnp.where(flat, jnp.sign(x), x) for x in (b, c))
     size = jnp.hypot(b, c)
     cos, sin = (jnp.where(size == 0, y, x / size) for x, y in ((abs(b), 1), (jnp.sign(b) * c, 0)))
 

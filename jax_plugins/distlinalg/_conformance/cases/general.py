@@ -68,6 +68,33 @@ def eigenpairs(on: Configuration, dtype: str) -> None:
 
 
 @case(composite=True)
+def bases_of_repeated_eigenvalues(on: Configuration) -> None:
+    n = 20
+    star = np.eye(n)[0] + np.eye(n)[:, :1] - 2 * np.diag(np.eye(n)[0])
+    named = {
+        "bipartite": np.kron([[0.0, 1], [1, 0]], np.ones((n // 2, n // 2))),
+        "complete": n * np.eye(n) - 1,
+        "star": np.diag(star.sum(1)) - star,
+        "walk on a star": star / star.sum(1, keepdims=True),
+        "turns": rotated(np.kron(np.eye(n // 2), [[1, 2], [-2, 1]]), float),
+    }
+
+    def check(a: np.ndarray, result: Any) -> None:
+        assert eigen_residual(a, *result[::2]) < 1e-14
+        assert max(map(np.linalg.cond, result[1:])) < n
+
+    _each(on, lambda a: dl.eig(a, left=True), named, check)
+
+
+@case(composite=True)
+def singular_matrices_have_no_condition(on: Configuration) -> None:
+    n = 12
+    a = np.stack([np.diag(np.arange(n, dtype=float)), np.ones((n, n)), np.zeros((n, n))])
+    for found in on.each(lambda a: [dl.cond(a, p) for p in (1, np.inf, -1, "f")], a):
+        assert (found == np.inf).all(), found
+
+
+@case(composite=True)
 def known_eigenvalues(on: Configuration) -> None:
     n, given = _ORDER, general_matrices(_ORDER, "float64")
     k, normal = np.arange(n), random((n, n), seed=2)
