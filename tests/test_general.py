@@ -272,7 +272,7 @@ def test_the_root_of_nearly_half_a_turn(similar):
     a = q @ t @ np.linalg.inv(q)
     x = np.asarray(dl.sqrtm(a))
     assert abs(x @ x - a).max() < 5e-14
-    assert similar or not x.imag.any()
+    assert not x.imag.any()
 
 
 def test_an_unknown_keyword_is_named():

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._algorithms import sylvester
-from .._jax.fusion import largest, reduce_at_once
+from .._jax.fusion import largest
 from .._jax.shardings import alike, per_column, per_row
 from .._kernels.failures import nan_where
 from .._kernels.scaling import magnitudes
@@ -164,12 +164,7 @@ class SchurFunction(Routine[Function]):
         x = Matmul((False, True)).compute(site, self.of_root(site, root), z)
         x = balance.scaled(Matmul().compute(site, z, x), 1 / d)
         if not jnp.iscomplexobj(a):
-            # To drop an imaginary part leaves about its square in the residual.
-            real, imaginary = reduce_at_once(
-                (-2, -1), *((lax.max, abs(y), 0) for y in (x.real, x.imag))
-            )
-            kept = root.lifted.any(-1) | (imaginary > jnp.finfo(a.dtype).eps ** 0.5 * real)
-            x = jnp.where(kept[..., None, None], x, x.real)
+            x = jnp.where(root.lifted.any(-1)[..., None, None], x, x.real)
         x = finite_or_nan(x)
         return Function(x, root.u, z, d) if self.factors else Function(x)
 
