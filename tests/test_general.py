@@ -275,6 +275,22 @@ def test_the_root_of_nearly_half_a_turn(similar):
     assert not x.imag.any()
 
 
+def test_a_stiff_sylvester_equation():
+    a, b = (random((20, n, n)) + 5 * np.eye(n) for n in (10, 6))
+    operands = a * np.geomspace(1, 1e-8, 10)[:, None], b * np.geomspace(1, 1e-8, 6)
+    operands = [x.astype("float32") for x in (*operands, random((20, 10, 6)))]
+    exact = [scipy.linalg.solve_sylvester(*map(np.float64, x)) for x in zip(*operands, strict=True)]
+    assert_close(dl.solve_sylvester(*operands), np.array(exact), 1e-5)
+
+
+def test_slow_modes_of_a_stiff_chain_are_not_taken_for_rounding():
+    rates = np.geomspace(1, 1e-8, 15)
+    a = np.diag(rates, 1) + np.diag(0.3 * rates, -1)
+    a = (a.T - np.diag(a.sum(1))).astype("float32")
+    w, v = jax.device_get(dl.eig(dl.shard(a, cpu_mesh((2,)))))
+    assert abs(v.sum(0)[np.argsort(abs(w))[1:]]).max() < 1e-3  # Only the steady state has mass.
+
+
 def test_an_unknown_keyword_is_named():
     with pytest.raises(TypeError, match="unexpected keyword argument 'sort'"):
         dl.schur(np.eye(2), sort="lhp")

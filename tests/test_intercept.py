@@ -174,7 +174,12 @@ def test_nan_survives_a_maximum_of_a_routed_result():
     def job(a):
         factor = jnp.linalg.cholesky(-a)
         carried = jax.lax.scan(lambda x, _: (jnp.linalg.cholesky(x), x.min()), -a, length=2)[1]
-        return jnp.linalg.cond(a, 1), jnp.linalg.cond(a, np.inf), abs(factor).max(0), carried
+        others = (
+            jax.ops.segment_max(factor, np.arange(16) % 2, 2),
+            jax.lax.reduce(factor, -np.inf, lambda x, y: jnp.maximum(x, y), (0, 1)),
+            jax.lax.complex(jnp.nan_to_num(factor), a).max(1),
+        )
+        return *(jnp.linalg.cond(a, p) for p in (1, np.inf)), abs(factor).max(0), carried, *others
 
     a = np.diag(np.arange(16.0))
     with dl.options(min_size=8):

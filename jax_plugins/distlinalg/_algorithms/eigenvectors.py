@@ -18,15 +18,14 @@ from .rows import Rows, span, times, within
 
 
 @phase("eigenvectors")
-def left(matrix: Matrix, errors: Matrix, size: int, kernels: Kernels) -> Matrix:
-    """For a matrix that is `normalized`, and a column with the errors near each eigenvalue."""
+def left(matrix: Matrix, negligible: Matrix, size: int, kernels: Kernels) -> Matrix:
+    """For a matrix that is `normalized`, and one number up to which its entries are rounding."""
     t, n, limits = Rows(matrix), matrix.shape[0], jnp.finfo(matrix.stored.dtype)
     mine, y = t.line.indices(), t.like(jnp.zeros_like(t.array))
     values = t.line.pick(t.band(0)[:, 0])
     # A smaller gap is rounding. This one in its place keeps a repeated value's vector finite.
     least = jnp.maximum(limits.eps * scaling.magnitudes(values), limits.tiny / limits.eps)
-    levels = jnp.pad(errors.replicated().local[:, 0], (0, t.height - n))
-    own_levels = t.line.pick(levels)
+    level = negligible.local[0, 0]
 
     def step(lo: Index) -> Index:
         start, hi = jnp.minimum(lo, t.height - size), jnp.minimum(lo + size, n)
@@ -42,7 +41,6 @@ def left(matrix: Matrix, errors: Matrix, size: int, kernels: Kernels) -> Matrix:
             earlier = jnp.where(within(size, lo - start, j), column, 0)
             terms = item(panel, j) + times(kernels, Buffer(panel).whole.H, earlier.conj()).conj()
             gap = values - item(column, j)
-            level = jnp.maximum(own_levels, item(levels, start + j))
             repeats = jnp.maximum(scaling.magnitudes(gap), scaling.magnitudes(terms)) <= level
             terms = jnp.where(repeats, 0, terms)
             gap = jnp.where(scaling.magnitudes(gap) < least, least, gap)

@@ -5,11 +5,12 @@ program may count on it, as `jnp.linalg.cond` does for a singular matrix.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.extend.core import Var, jaxprs_in_params
 
 from . import ROUTED, functions
@@ -23,9 +24,41 @@ def _may_be_routed(equation: Any) -> bool:
     return equation.primitive.name in ROUTED or any(map(_may_be_routed, inner))
 
 
-def _extreme(equation: Any, x: jax.Array) -> jax.Array:
-    found = equation.primitive.bind(x, **equation.params)
-    return jnp.where(jnp.isnan(x).any(equation.params["axes"]), jnp.nan, found)
+def _reduced(equation: Any, axes: Sequence[int], x: jax.Array, *start: jax.Array) -> jax.Array:
+    (found,) = jax.tree.leaves(equation.primitive.bind(x, *start, **equation.params))
+    return jnp.where(jnp.isnan(x).any(axes), jnp.nan, found)
+
+
+def _lexicographic(equation: Any, axes: Sequence[int], x: jax.Array) -> jax.Array:
+    """JAX's order of complex numbers, for which XLA has no collective."""
+    real = _reduced(equation, axes, x.real)
+    last = -jnp.inf if equation.primitive.name == "reduce_max" else jnp.inf
+    ties = jnp.where(x.real == jnp.expand_dims(real, axes), x.imag, last)
+    return lax.complex(real, _reduced(equation, axes, ties))
+
+
+def _scattered(equation: Any, x: jax.Array, index: jax.Array, y: jax.Array) -> jax.Array:
+    numbers, mode = (equation.params[name] for name in ("dimension_numbers", "mode"))
+    old, new = (jnp.isnan(v).astype(jnp.int32) for v in (x, y))
+    found = equation.primitive.bind(x, index, y, **equation.params)
+    return jnp.where(lax.scatter_add(old, index, new, numbers, mode=mode) > 0, jnp.nan, found)
+
+
+def _replacement(equation: Any) -> Callable[..., jax.Array] | None:
+    name, given = equation.primitive.name, equation.params
+    if name in ("reduce_max", "reduce_min"):
+        is_complex = equation.outvars[0].aval.dtype.kind == "c"
+        function = functools.partial(
+            _lexicographic if is_complex else _reduced, equation, given["axes"]
+        )
+    elif name == "reduce" and [x.primitive.name for x in given["jaxpr"].eqns] in (["max"], ["min"]):
+        function = functools.partial(_reduced, equation, given["dimensions"])
+    elif name in ("scatter-max", "scatter-min"):
+        function = functools.partial(_scattered, equation)
+    else:
+        return None
+    first, *more = equation.outvars
+    return function if jnp.issubdtype(first.aval.dtype, jnp.inexact) and not more else None
 
 
 def _steps(jaxpr: Any, *, downstream: bool) -> Iterator[Any]:
@@ -38,10 +71,8 @@ def _steps(jaxpr: Any, *, downstream: bool) -> Iterator[Any]:
             yield equation
             continue
         reached.update(equation.outvars)
-        if name in ("reduce_max", "reduce_min"):
-            floating = jnp.issubdtype(equation.outvars[0].aval.dtype, jnp.floating)
-            function = functools.partial(_extreme, equation)
-            yield rerouted(equation, function, equation.invars) if floating else equation
+        if function := _replacement(equation):
+            yield rerouted(equation, function, equation.invars)
         elif name == "shard_map" or functions.is_replaced(equation):
             yield equation
         else:

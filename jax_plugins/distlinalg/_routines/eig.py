@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._algorithms import eigenvectors
-from .._jax.buffers import after, materialized
-from .._jax.fusion import total
+from .._jax.buffers import after
+from .._jax.fusion import reduce_at_once, total
 from .._jax.shardings import alike
 from .._kernels import scaling
 from .._kernels.failures import nan_where
@@ -22,13 +22,11 @@ from .._providers import local
 from . import balance, eig_slopes, schur_forms
 from .eig_check import reflected, spoiled
 from .lowering import Computation, Site, zeros
-from .masks import indices, shifted
+from .masks import diagonal, indices, shifted
 from .matmul import Matmul
 from .rearrange import adjoint
 from .routine import Arrays, Routine, Tangents, Typed, Value
 from .schur import Schur, complex_type, large_first
-
-_MARGIN = 4  # on the estimate of the Schur form's errors
 
 
 class Eigenpairs(NamedTuple):
@@ -40,7 +38,7 @@ class Eigenpairs(NamedTuple):
 
 
 class _LeftVectors(Computation[Value]):
-    def results(self, t: Any, errors: Any) -> Typed:
+    def results(self, t: Any, level: Any) -> Typed:
         return Typed(t.shape[-2:], t.dtype, like=0)
 
     def traits(self, problem: Problem) -> Traits:
@@ -54,6 +52,19 @@ class _LeftVectors(Computation[Value]):
         size = windows.tile(plan.placement, t[0], on_gpu=128)
         trevc = functools.partial(eigenvectors.left, size=size, kernels=plan.native("eig"))
         return plan.step("trevc", "substitution", trevc)
+
+
+def _negligible(a: jax.Array) -> jax.Array:
+    """What can only be rounding in its Schur form.
+
+    A small row, column or diagonal entry can have eigenvalues that are right far below the norm's.
+    """
+    sizes, eps = scaling.magnitudes(a), jnp.finfo(a.dtype).eps
+    scales = jnp.stack([total(sizes, -1), total(sizes, -2), diagonal(sizes)], -2)
+    norm, smallest = reduce_at_once(
+        (-2, -1), (lax.max, scales, 0), (lax.min, jnp.where(scales > 0, scales, jnp.inf), jnp.inf)
+    )
+    return jnp.minimum(4 * eps * norm, eps ** (2 / 3) * smallest)[..., None, None]
 
 
 def _normalized(v: jax.Array) -> jax.Array:
@@ -118,17 +129,14 @@ class Eig(Routine[Eigenpairs]):
         b, scale = scaling.normalized(balance.scaled(a, d))
         t, z, band = site.run(Schur(self.left or self.right, banded=True, by_size=True), b)
         values, left, right = schur_forms.eigenvalues(band), None, None
-        failed = jnp.isnan(scale)
+        failed, level = jnp.isnan(scale), _negligible(b)
         if z is not None:
-            b = scaling.divided(balance.scaled(a, after(d, t, z)), scale[..., None, None])
-            level = schur_forms.rounding(site, b, t, z).level
-            t, z, errors = materialized((t, z, _MARGIN * level))
-            t, z = schur_forms.triangular(t, z, band, errors)
+            t, z = schur_forms.triangular(t, z, band, level[..., 0])
         if self.left:
-            y = site.run(_LeftVectors(), t, errors[..., None])
+            y = site.run(_LeftVectors(), t, level)
             left = nan_where(failed, Matmul((False, True)).compute(site, z, y) / d[..., None])
         if self.right:
-            y = site.run(_LeftVectors(), schur_forms.mirrored(site, t), errors[..., ::-1, None])
+            y = site.run(_LeftVectors(), schur_forms.mirrored(site, t), level)
             v = Matmul((False, True)).compute(site, z, jnp.flip(y, (-2, -1)))
             right = nan_where(failed, v * d[..., None])
         return Eigenpairs(values * scale[..., None], left, right)

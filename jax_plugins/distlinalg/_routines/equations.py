@@ -18,6 +18,7 @@ from .lowering import Site, zeros
 from .masks import finite_or_nan, whole_batch
 from .matmul import Matmul, matmul
 from .polynomials import norm
+from .rearrange import Adjoint
 from .routine import Arrays, Routine, Typed, Value
 from .schur import Schur, complex_type
 from .sylvester import Sylvester, tags
@@ -43,6 +44,8 @@ class _Prepare(Routine[_Side]):
 
     name = "schur"
     triangular: bool
+    # A Schur form keeps small rows better than small columns, which are B's in a stiff equation.
+    by_adjoint: bool = False
 
     def results(self, a: Any, beside: Any) -> _Side:
         n, (t, z, _) = a.shape[-1], Schur(triangular=self.triangular).results(a)
@@ -52,6 +55,12 @@ class _Prepare(Routine[_Side]):
     def compute(self, site: Site, a: jax.Array, beside: jax.Array) -> _Side:
         if a.size == 0:
             return zeros(self.results(a, beside), a, beside)
+        if self.by_adjoint:
+            t, z, d, values, errors = _Prepare(self.triangular).compute(
+                site, site.run(Adjoint(), a), beside
+            )
+            t, z = schur_forms.mirrored(site, t), jnp.flip(z, -1)
+            return materialized(_Side(t, z, 1 / d, values.conj()[..., ::-1], errors[..., ::-1]))
         d = balance.scales(a, for_norm=True, beside=beside[..., 0])
         reduce = Schur(triangular=self.triangular, banded=True, by_size=True)
         t, z, band = materialized(reduce.compute(site, balance.scaled(a, d)))
@@ -155,13 +164,14 @@ class _Solve(Routine[Value]):
             change = solved(jnp.where(stage == _PROBE, probe(x, turn), residual(x)))
             x = jnp.where((stage == _START) | (stage == _REFINE), x + change, x)
             size, whole = norm(change), norm(x)
-            improves = (size < last / 2) & (size > 8 * eps * whole)
+            visible = size > 8 * eps * whole
+            improves = visible & (size < last / 2)
             unclear = (size > _CLEAR * whole) & (size <= _DOUBT * whole)  # perhaps by chance
-            confirms = size > jnp.minimum(last, _DOUBT * whole)
+            confirms = ~(size <= jnp.minimum(last, _DOUBT * whole))
             following, last = _first_that_holds(
                 ((stage == _START) & balanced, _REFINE, jnp.inf),
                 ((stage == _START) & (whole > largest_sound), _CHECK, 0),
-                ((stage == _CHECK) & (size > eps**0.5 * whole), _PROBE, size),
+                ((stage == _CHECK) & visible, _PROBE, size),
                 ((stage == _PROBE) & confirms, _REFINE, jnp.inf),
                 ((stage == _PROBE) & (turn <= _PROBES), _PROBE, last),
                 (stage == _REFINE, jnp.where(improves | unclear, _REFINE, _DONE), size),
@@ -229,16 +239,16 @@ def solve(
     least = lax.stop_gradient(jnp.full((1,) * (c.ndim - 1), least, jnp.finfo(c.dtype).dtype))
     a, b, c, least = vary_alike(a, a if b is None else b, c, least)
 
-    def prepare(x: jax.Array, other: jax.Array) -> _Side:
+    def prepare(x: jax.Array, other: jax.Array, by_adjoint: bool = False) -> _Side:
         x, other = lax.stop_gradient((x, other))
         if flip or discrete:
             beside = jnp.array(discrete, least.dtype)
         else:
             beside = _smallest(jnp.where(on_diagonal(other), magnitudes(other), jnp.inf))
-        return _Prepare(jnp.iscomplexobj(c))(x, beside.reshape((1,) * x.ndim))
+        return _Prepare(jnp.iscomplexobj(c), by_adjoint)(x, beside.reshape((1,) * x.ndim))
 
     left = prepare(a, b)
-    right = left if flip else prepare(after(lax.stop_gradient(b), left), a)
+    right = left if flip else prepare(after(lax.stop_gradient(b), left), a, by_adjoint=True)
     spectra = [
         left.values,
         left.errors,

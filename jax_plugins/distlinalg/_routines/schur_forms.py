@@ -16,6 +16,7 @@ from .matmul import Matmul
 from .rearrange import Adjoint
 
 _SHAKE = 8  # eps, by up to which each entry is moved to see what rounding can do
+_CHANCE = 16  # by which the products of a few pairs of errors may fall short of their squares
 
 
 def _blocks(band: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -38,20 +39,17 @@ def eigenvalues(band: jax.Array) -> jax.Array:
 
 
 def triangular(
-    t: jax.Array, z: jax.Array, band: jax.Array, errors: jax.Array | None = None
+    t: jax.Array, z: jax.Array, band: jax.Array, negligible: jax.Array | None = None
 ) -> tuple[jax.Array, jax.Array]:
     """The complex form. A rotation [[cos, i sin], [i sin, cos]] splits each block.
 
-    A block that is diagonal within its rows' `errors` gets two conjugate vectors.
+    A block that is diagonal but for what is `negligible` gets two conjugate vectors.
     """
     if jnp.iscomplexobj(t):
         return t, z
     b, c, second = _blocks(band)
-    if errors is not None:
-        errors = jnp.minimum(
-            errors, jnp.where(second, shifted(errors, 1, -1), shifted(errors, -1, -1))
-        )
-        flat = jnp.maximum(abs(b), c) ** 2 <= errors
+    if negligible is not None:
+        flat = jnp.maximum(abs(b), c) ** 2 <= negligible
         b, c = (jnp.where(flat, jnp.sign(x), x) for x in (b, c))
     size = jnp.hypot(b, c)
     cos, sin = (jnp.where(size == 0, y, x / size) for x, y in ((abs(b), 1), (jnp.sign(b) * c, 0)))
@@ -99,6 +97,9 @@ def rounding(site: Site, a: jax.Array, t: jax.Array, z: jax.Array) -> Rounding:
     # An error between a small eigenvalue and a large one counts for the small one in proportion.
     unit = jnp.maximum(coupling, jnp.finfo(a.dtype).tiny)
     shared = crosswise(sizes * (sizes / unit[..., None, :]), sizes * (sizes / unit[..., None]))
+    # If only rows are graded, it is large one way, and moves nothing without the way back.
+    both = sizes * (site.run(Adjoint(), after(sizes, exact, shared)) / unit[..., None, :])
+    shared = jnp.minimum(shared, _CHANCE * largest(both, -1))
     # A few numbers can all be small by chance.
     least = eps * total((z * z.conj()).real * magnitudes(diagonal(a))[..., None], -2)
     level = jnp.where(exact, least, jnp.maximum(jnp.maximum(shared, least), diagonal(sizes)))
