@@ -291,6 +291,12 @@ def test_slow_modes_of_a_stiff_chain_are_not_taken_for_rounding():
     assert abs(v.sum(0)[np.argsort(abs(w))[1:]]).max() < 1e-3  # Only the steady state has mass.
 
 
+def test_no_singular_matrix_has_a_logarithm():
+    rng, d = np.random.default_rng(0), 2.0 ** -np.arange(0, 24, 3)
+    a = rng.integers(-9, 10, (4000, 8, 7)) @ rng.integers(-9, 10, (4000, 7, 8))
+    assert np.isnan(dl.logm(a * np.outer(d, d))).all()
+
+
 def test_an_unknown_keyword_is_named():
     with pytest.raises(TypeError, match="unexpected keyword argument 'sort'"):
         dl.schur(np.eye(2), sort="lhp")

@@ -17,18 +17,20 @@ from .._algorithms import sylvester
 from .._jax.fusion import largest
 from .._jax.shardings import alike, per_column, per_row
 from .._kernels.failures import nan_where
+from .._kernels.noise import noise
 from .._kernels.scaling import magnitudes
 from .._plan import Algorithm, Planner, Shape, windows
 from . import balance, schur_forms
 from .implicit import Linear, from_basis, solution, to_basis
 from .lowering import Site, zeros
-from .masks import diagonal, finite_or_nan, with_diagonal
+from .masks import diagonal, finite_or_nan, indices, with_diagonal
 from .matmul import Matmul, matmul
 from .routine import Arrays, Routine, Tangents, Typed, Value
 from .schur import Schur, complex_type
 from .sylvester import Substitution, Sylvester, tags
 
 _DOUBT = 0.1  # the change, relative to the root, from which it is not to be trusted
+_CLEAR = 0.01  # Chance hardly ever makes that of a zero eigenvalue's root so small.
 # Rounding spreads the eigenvalue of a Jordan block of order k by eps^(1 / k), across the cut.
 _ORDERS = 2, 3, 5
 
@@ -65,6 +67,13 @@ class Root(NamedTuple):
     singular: jax.Array  # whether rounding could make one zero
 
 
+class _Attempt(NamedTuple):
+    root: Root
+    doubtful: jax.Array  # whether rounding could change it much
+    unclear: jax.Array  # whether a probe has come near to showing a zero eigenvalue
+    number: jax.Array
+
+
 def _probe(rounding: schur_forms.Rounding, roots: jax.Array, size: jax.Array) -> jax.Array:
     """The sample of the error. Where two roots nearly cancel, it must not be small by chance."""
     sample, eps = rounding.sample, jnp.finfo(size.dtype).eps
@@ -94,28 +103,37 @@ def _first_root(
         )
         return (w.real < 0) & (abs(w.imag) <= jnp.minimum(reach, -w.real))
 
-    def again(state: tuple[Root, jax.Array, jax.Array]) -> tuple[Root, jax.Array, jax.Array]:
-        last, doubtful, attempt = state
+    def again(state: _Attempt) -> _Attempt:
+        last, doubtful, unclear, attempt = state
         lifted = jnp.where(doubtful[..., None], on_cut(attempt), last.lifted)
         roots = jnp.where(lifted, 1j * jnp.sqrt(-w), jnp.sqrt(w))
         u = root_with(site, t, roots, tolerance * of_singular)
         # To first order a zero eigenvalue's root would move without bound, which it does not.
         zero = magnitudes(w) <= level
         floored = with_diagonal(u, jnp.where(zero, jnp.sqrt(level), roots))
-        change = root_slope(site, floored, _probe(rounding, roots, size))
+        probe = _probe(rounding, roots, size)
+        if not of_singular:
+            rows, cols = indices(probe)
+            signs = noise(rows + attempt * w.shape[-1], cols, 1, eps.dtype)
+            probe = jnp.where(unclear[..., None, None] & (signs < 0), -probe, probe)
+        change = root_slope(site, floored, probe)
         norm, error = (largest(magnitudes(x), -2, -1) for x in (u, change))
-        singular = (zero | (magnitudes(diagonal(change)) > _DOUBT * magnitudes(roots))).any(-1)
+        moved = magnitudes(diagonal(change))
+        singular = (zero | (moved > _DOUBT * magnitudes(roots))).any(-1) | (unclear & last.singular)
         sound = (error <= _DOUBT * norm) & jnp.isfinite(norm)
-        return Root(u, w, lifted, singular), ~sound, attempt + 1
+        # The probe may have missed a zero eigenvalue by chance, so it is repeated with other signs.
+        unclear |= sound & (moved > _CLEAR * magnitudes(roots)).any(-1) & (not of_singular)
+        return _Attempt(Root(u, w, lifted, singular), ~sound, unclear, attempt + 1)
 
-    def unfinished(state: tuple[Root, jax.Array, jax.Array]) -> jax.Array:
-        last, doubtful, attempt = state
+    def unfinished(state: _Attempt) -> jax.Array:
+        last, doubtful, unclear, attempt = state
         hope = doubtful & (on_cut(jnp.int32(len(_ORDERS))) != last.lifted).any(-1)
+        hope |= unclear & ~last.singular
         return (attempt == 0) | (hope.any() & (attempt <= len(_ORDERS)))
 
     every = jnp.ones(w.shape[:-1], bool)
-    start = Root(t, w, jnp.zeros(w.shape, bool), every), every, jnp.int32(0)
-    found, doubtful, _ = lax.while_loop(unfinished, again, start)
+    start = _Attempt(Root(t, w, jnp.zeros(w.shape, bool), every), every, ~every, jnp.int32(0))
+    found, doubtful, *_ = lax.while_loop(unfinished, again, start)
     return found._replace(u=nan_where(doubtful, found.u))
 
 
