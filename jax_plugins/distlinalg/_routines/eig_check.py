@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from .._jax.fusion import largest, total
 from .._kernels.noise import noise
 from .._kernels.scaling import magnitudes
+from .masks import matvec
 
 
 def _signs(x: jax.Array) -> jax.Array:
@@ -17,15 +18,11 @@ def _signs(x: jax.Array) -> jax.Array:
     return jnp.where(noise(index, index, 1, real) < 0, -1, 1).astype(real)
 
 
-def _times(a: jax.Array, x: jax.Array) -> jax.Array:
-    return total(a * x[..., None, :], -1)
-
-
 def spoiled(a: jax.Array, w: jax.Array, v: jax.Array) -> jax.Array:
     """Whether A V - V w has lost a third of the digits, by a random sum of its columns."""
     x, unit = _signs(v), largest(magnitudes(a), -2, -1)[..., None]
     a, w = a / unit[..., None], w / unit
-    residual = largest(abs(_times(a, _times(v, x)) - _times(v, w * x)), -1)
+    residual = largest(abs(matvec(a, matvec(v, x)) - matvec(v, w * x)), -1)
     return residual > jnp.finfo(a.dtype).eps ** (2 / 3) * total(abs(a) ** 2, -2, -1) ** 0.5
 
 

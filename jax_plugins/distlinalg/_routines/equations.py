@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._jax.buffers import after, full, materialized
-from .._jax.fusion import largest, total
+from .._jax.fusion import largest
 from .._jax.shardings import broadcast_like, vary_alike
 from .._kernels.noise import noise
 from .._kernels.scaling import magnitudes, power_of_two
 from . import balance, schur_forms
 from .implicit import on_diagonal, solution
 from .lowering import Site, zeros
-from .masks import finite_or_nan, whole_batch
+from .masks import finite_or_nan, matvec, whole_batch
 from .matmul import Matmul, matmul
 from .polynomials import norm
 from .rearrange import Adjoint
@@ -86,10 +86,6 @@ def _unit(sizes: jax.Array) -> jax.Array:
     return power_of_two(largest(sizes, -2, -1))[..., None, None]
 
 
-def _apply(a: jax.Array, x: jax.Array) -> jax.Array:
-    return total(a * x[..., None, :], -1)
-
-
 def _error(a: jax.Array, seed: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The two vectors of a random one."""
     n = a.shape[-1]
@@ -152,10 +148,10 @@ class _Solve(Routine[Value]):
         def probe(x: jax.Array, turn: jax.Array) -> jax.Array:
             """The residual from errors of rank one in A and B, as large as their Schur forms'."""
             (u, v), (y, z) = _error(a, 2 * turn), _error(b, 2 * turn + 1)
-            row, column = _apply(x.mT, v), _apply(x, y)
+            row, column = matvec(x.mT, v), matvec(x, y)
             if self.discrete:
-                row = _apply(b.conj() if flip_b else b.mT, row)
-                column = _apply(a.conj().mT if flip_a else a, column)
+                row = matvec(b.conj() if flip_b else b.mT, row)
+                column = matvec(a.conj().mT if flip_a else a, column)
             return u[..., None] * row[..., None, :] + column[..., None] * z
 
         def step(state: _Steps) -> _Steps:

@@ -26,6 +26,10 @@ def diagonal(a: jax.Array, offset: int = 0) -> jax.Array:
     return total(jnp.where(offsets(a) == offset, a, 0), -1)
 
 
+def matvec(a: jax.Array, x: jax.Array) -> jax.Array:
+    return total(a * x[..., None, :], -1)
+
+
 def with_diagonal(a: jax.Array, values: jax.Array) -> jax.Array:
     return jnp.where(offsets(a) == 0, values[..., None], a)
 
