@@ -1,13 +1,17 @@
 """The faster methods of precision="auto", brought down to small orders."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
+import scipy.linalg
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg import _plan
-from jax_plugins.distlinalg._algorithms import refinement, tsqr
+from jax_plugins.distlinalg._algorithms import refinement, residuals, tsqr
 from jax_plugins.distlinalg._api.arguments import DTYPES
+from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.checks import (
     assert_orthonormal,
     assert_product,
@@ -18,13 +22,15 @@ from jax_plugins.distlinalg._conformance.matrices import adjoint, positive, rand
 from jax_plugins.distlinalg._routines import factored
 
 pytestmark = [pytest.mark.composite, pytest.mark.distributed]
-N = 75
+N = 99  # Three columns are few enough for refinement on 8 devices.
 
 
 @pytest.fixture
 def fast(on, monkeypatch):
     monkeypatch.setattr(_plan.methods, "REFINED_ORDERS", {"cpu": 1, "cuda": 1})
     monkeypatch.setattr(_plan.methods, "CHOLESKY_QR_ENTRIES", 1)
+    if not on.on_gpu:  # A CPU would not refine in single precision.
+        monkeypatch.setattr(_plan.methods, "split_terms", lambda *_, **__: 3)
     monkeypatch.setattr(_plan.methods, "_COLUMNS_TO_ORDER", 1)
     monkeypatch.setattr(_plan.methods, "fits", lambda *_: True)
     monkeypatch.setattr(_plan.methods, "_allowed", lambda *_, **__: True)
@@ -59,7 +65,9 @@ def test_refinement_keeps_the_backward_error(fast, dtype, assume_a):
     size = abs(a).max((1, 2), keepdims=True)
     b = (np.sqrt(size) * random((len(a), N, 3), dtype) * [1, 1e-9, 0]).astype(dtype)
     a = a.astype(dtype)
-    x, info = fast.each(lambda a, b: dl.solve(a, b, assume_a=assume_a, with_info=True), a, b)
+    solve = functools.partial(dl.solve, assume_a=assume_a, with_info=True)
+    assert "refinement first" in plans(solve, dl.shard(a[0], fast.mesh), b[0])
+    x, info = fast.each(solve, a, b)
     assert not info.any() and not x[..., 2].any()
     for column in (slice(0, 1), slice(1, 2)):
         y, c = x[..., column] * np.sqrt(size), b[..., column] / np.sqrt(size)
@@ -84,6 +92,36 @@ def test_refinement_hides_no_failure(fast, assume_a):
     a[3, :2, :2] = [[1, x], [x, x * x - 1e-12]] if assume_a == "pos" else [[1, x], [0.75, 0.75 * x]]
     a[4, 0, 0] = 1
     assert np.isnan(fast.each(lambda a, b: dl.solve(a, b, assume_a=assume_a), a, b)).all()
+
+
+def markov_systems(dtype):
+    """Kernels on which a direct method's forward error is far below its bound, with solutions."""
+    t = 1 + np.arange(N) / 10
+    phase = np.exp(1j * t) if np.dtype(dtype).kind == "c" else np.ones(N)
+    kernels = np.exp(-abs(t[:, None] - t) / 10), np.minimum.outer(t, t)
+    a = np.stack([phase[:, None] * k * phase.conj() for k in kernels])
+    a = ((a + adjoint(a)) / 2).astype(dtype)
+    b = np.stack([np.column_stack([np.eye(N)[N // 2], random((N,)), t**0.5])] * 2).astype(dtype)
+    x = np.zeros(b.shape, np.clongdouble)
+    for _ in range(3):
+        x += np.linalg.solve(a.astype(complex), (b - a @ x).astype(complex))
+    return a, b, x
+
+
+@pytest.mark.parametrize(
+    ("dtype", "assume_a", "by_sums"),
+    [("float64", "pos", False), ("complex128", "gen", True), ("float32", "pos", True)],
+)
+def test_refinement_keeps_the_forward_error(
+    fast, no_direct_solve, monkeypatch, dtype, assume_a, by_sums
+):
+    """GPUs take a few columns' products as sums."""
+    monkeypatch.setattr(residuals, "_by_sums", lambda *_: by_sums)
+    a, b, x = markov_systems(dtype)
+    ours = fast.each(lambda a, b: dl.solve(a, b, assume_a=assume_a), a, b)
+    theirs = scipy.linalg.solve(a, b, assume_a=assume_a)
+    ours, theirs = (np.linalg.norm(y - x, axis=1) for y in (ours, theirs))
+    assert (ours <= theirs).all(), ours / theirs
 
 
 def slopes(assume_a):

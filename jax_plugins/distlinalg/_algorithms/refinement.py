@@ -8,6 +8,9 @@ given, is small both in norm and componentwise.
 An iteration is steered by norms, so it neglects a part of the solution that is much smaller than
 the rest. Further rounds therefore start from only those entries of the residual that are still too
 large for their rows. The others are rounding, which would hide them.
+
+The forward error comes from the rounding of the first, large steps' products, and from stopping
+early. Where the matrix would magnify either, those products are precise, and more steps follow.
 """
 
 import dataclasses
@@ -38,6 +41,9 @@ _ROUNDS = 4
 # In units of eps (|A| |x| + |b|): how small the iteration makes each entry of the residual that it
 # updates, and how large one may be when it is computed afresh, which adds rounding.
 _GOAL, _LIMIT = 0.5, 8
+# A direct method's rounding is not random, and on a Markov kernel does far less harm than its size
+# allows. To match it, the forward error is brought down to this part of that bound.
+_POLISH = 2.0**-10
 
 
 class _State(NamedTuple):
@@ -46,8 +52,10 @@ class _State(NamedTuple):
     r: jax.Array
     direction: jax.Array
     rho: jax.Array
+    gain: jax.Array  # the forward error that a random backward error of 1 would cause
     excess: jax.Array  # the logarithm of how far each column's residual is above its goal
     first_excess: jax.Array
+    moving: jax.Array  # the columns that are not yet done
 
 
 class _Round(NamedTuple):
@@ -105,7 +113,7 @@ class _System:
 
     @property
     def norm_limit(self) -> float:
-        """For the backward error in norm, in eps. A product's own rounding is a third of this."""
+        """For an error in norm, in eps. A product's own rounding is up to a third of this."""
         return max(4, math.sqrt(self.a.shape[0]) / 4)
 
     def _roundoff(self, x: jax.Array, b: jax.Array) -> jax.Array:
@@ -129,6 +137,23 @@ class _System:
     def _everywhere(self, condition: jax.Array) -> jax.Array:
         return self.a.grid.min(condition.all().astype(jnp.int32)) == 1
 
+    def _product(self, s: _State, z: jax.Array, gain: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """L A R z, and the residual that a step of z would leave."""
+        on_gpu, share = self.method.exact.on_gpu, (_norms(z) / _norms(s.x + z))[:-1]
+        harm = residuals.rounding(z, on_gpu) * gain * share
+
+        def precisely() -> tuple[jax.Array, jax.Array]:
+            scale, scales = _power_of_two(_largest(z, 0)), (self.left[:, 0], self.right[:, 0])
+            rest = residuals.precisely(self.a, *scales, scale * z, scale * s.r, on_gpu) / scale
+            return s.r - rest, rest
+
+        def plainly() -> tuple[jax.Array, jax.Array]:
+            az = self.left * self._times(self.right * z)
+            return az, s.r - az
+
+        matters = s.moving[:-1] & (harm > self.norm_limit) & (share > _POLISH)
+        return lax.cond(self._everywhere(~matters), plainly, precisely)
+
     @phase("iterate")
     def _iterate(self, b: jax.Array, goal: jax.Array) -> _State:
         """Until the residual is rounding in norm, or within `goal`. b's last column is random."""
@@ -137,32 +162,35 @@ class _System:
 
         def step(s: _State) -> _State:
             z, alpha, rho = self._nearly_solve(s.r), jnp.ones_like(s.rho), s.rho
+            gain = jnp.where(s.count == 0, self.size * _norms(z)[-1] / math.sqrt(n), s.gain)
             if self.method.hermitian:
                 rho = _inner(s.r, z)
                 z += jnp.where(s.rho > 0, rho / s.rho, 0) * s.direction
-            az = self.left * self._times(self.right * z)
+            az, rest = self._product(s, z, gain)
             if self.method.hermitian:
                 curvature = _inner(z, az)
                 alpha = jnp.where(curvature > 0, rho / curvature, jnp.nan)
-            x, r = (jnp.where(s.excess <= 0, y, y + alpha * d) for y, d in ((s.x, z), (s.r, -az)))
+            x = jnp.where(s.moving, s.x + alpha * z, s.x)
+            r = jnp.where(s.moving, rest + (1 - alpha) * az, s.r)
             # Were the matrix singular or indefinite, the random column could not get this far.
             in_norm = _norms(r) / jnp.where(probe, 0.01 / n * _norms(b), self._roundoff(x, b))
             by_entry = jnp.where(r == 0, 0, moduli(r) / goal).max(0)
             excess = jnp.log(jnp.minimum(in_norm, by_entry))
             excess = jnp.nan_to_num(excess, nan=jnp.inf, posinf=jnp.inf)
+            excess = jnp.where(_norms(r) == 0, -1, excess)
+            rough = ~probe & (in_norm > _POLISH) & (gain * in_norm > self.norm_limit)
             # Every rank must take the same number of steps, however it rounds.
-            excess = self.a.grid.max(jnp.where(_norms(r) == 0, -1, excess))
+            excess, rough = self.a.grid.max(jnp.stack([excess, rough]))
             first = jnp.where(s.count == 0, excess, s.first_excess)
-            return _State(s.count + 1, x, r, z, rho, excess, first)
+            moving = (excess > 0) | (rough > 0)
+            return _State(s.count + 1, x, r, z, rho, gain, excess, first, moving)
 
         def promising(s: _State) -> jax.Array:
             behind = s.excess > (s.first_excess.max() + 3) * (1 - s.count / _STEPS)
-            return (s.count == 0) | (
-                (s.excess > 0).any() & ~behind.any() & jnp.isfinite(s.excess).all()
-            )
+            return (s.count == 0) | (s.moving.any() & ~behind.any() & jnp.isfinite(s.excess).all())
 
         zeros, ones = jnp.zeros_like(b), jnp.ones(width, self.size.dtype)
-        start = _State(0, zeros, b, zeros, 0 * ones, jnp.where(_norms(b) == 0, -ones, ones), ones)
+        start = _State(0, zeros, b, zeros, 0 * ones, 0 * self.size, ones, ones, _norms(b) != 0)
         return lax.while_loop(promising, step, start)
 
     def _small_in_norm(self, x: jax.Array, r: jax.Array) -> jax.Array:

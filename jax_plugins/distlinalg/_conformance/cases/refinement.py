@@ -56,6 +56,28 @@ def small_part(on: Configuration, assume_a: str, dtype: str) -> None:
     assert (refined <= 10 * np.maximum(direct, eps)).all(), (refined, direct)
 
 
+@case(each=["float32", "float64"], row="refinement", composite=True, distributed=True)
+def forward_error(on: Configuration, dtype: str) -> None:
+    """Bartlett's kernel and a solution, both in integers, so that the right-hand side is exact."""
+    n = _ORDERS["pos"] if on.on_gpu else _CPU_ORDER
+    n += -n % on.mesh.size
+    exact = np.round(100 * random((n,))).astype(dtype)
+
+    @functools.partial(jax.jit, out_shardings=NamedSharding(on.mesh, PartitionSpec("x", "y")))
+    def build() -> jax.Array:
+        lag = abs(jnp.arange(n)[:, None] - jnp.arange(n))
+        return (jnp.maximum(32 - lag, 0) + (lag == 0)).astype(dtype)
+
+    a, solve = build(), functools.partial(dl.solve, assume_a="pos")
+    b, errors = on.jit(lambda a: (a * exact).sum(1))(a), []
+    for precision in ("auto", "native"):
+        with dl.options(block_size="auto", precision=precision):
+            if on.on_gpu and precision == "auto" and "refinement first" not in plans(solve, a, b):
+                raise Skip("refinement is not tried here")
+            errors.append(np.linalg.norm(on.fetch(on.jit(solve)(a, b)) - exact))
+    assert errors[0] <= 2 * errors[1], errors
+
+
 @case(row="refinement", composite=True, distributed=True)
 def kernel_gradient(on: Configuration) -> None:
     """A Matern kernel, whose first rows need more terms than the rest; and the backward solve."""
