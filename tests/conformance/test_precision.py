@@ -203,6 +203,14 @@ def test_cholesky_qr_of_overlapping_bumps_is_as_accurate_as_householder(fast):
     assert (ours <= 2 * theirs).all(), (ours, theirs)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_cholesky_qr_of_data_with_few_values_is_orthonormal(fast, dtype):
+    draw = np.random.default_rng(0).integers
+    a = np.stack([np.eye(4)[draw(0, 4, 200000)], draw(0, 2, (200000, 4)) - 0.5]).astype(dtype)
+    q = fast.each(lambda a: dl.qr(a)[0], a).astype(complex)
+    assert abs(adjoint(q) @ q - np.eye(4)).max() <= 4 * np.finfo(dtype).eps
+
+
 def test_polar_of_a_tall_matrix_is_as_orthonormal_as_stock(fast):
     a = random((768, 24), "float32")
     ours, theirs = (

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._jax.buffers import in_strips, materialized
+from .._jax.fusion import total
 from .._jax.phases import phase
 from .._kernels import dot
 from .._layout import Matrix
@@ -23,6 +24,7 @@ _MOST_PASSES = 4
 _MOST_GROWTH = 128
 # Above this growth, an uncorrected pass would have over twice the error of Householder's method.
 _GENTLE_GROWTH = 20
+_RUN = 32  # terms that may be added one after another
 
 
 class _Pass(NamedTuple):
@@ -31,6 +33,15 @@ class _Pass(NamedTuple):
     sound: jax.Array  # whether (Q R^-1) R is Q to within rounding
     gentle: jax.Array  # whether it is so without a correction
     last: jax.Array  # whether Q R^-1 is orthonormal
+
+
+def _squared_norms(q: jax.Array) -> jax.Array:
+    """Summed as a tree. A product's running sum rounds one way in data of only a few values."""
+    squares = q * q.conj()
+    if jnp.iscomplexobj(q):  # XLA:CPU would store the squares.
+        padded = jnp.pad(squares, ((0, -len(q) % _RUN), (0, 0)))
+        squares = total(padded.reshape(-1, _RUN, q.shape[1]), 1)
+    return squares.sum(0).real.astype(q.dtype)
 
 
 def _small_part(gram: jax.Array, m: int) -> _Pass:
@@ -66,8 +77,11 @@ def factor(a: Matrix, normalize: tsqr.Normalize, *, only_r: bool) -> tsqr.TallFa
     TSQR goes on from it, which frees A. For `only_r` it begins again from A, which frees Q.
     """
 
-    def examine(q: jax.Array) -> _Pass:
-        return a.grid.on_root(lambda x: _small_part(x, a.shape[0]), a.grid.sum(dot(q.conj().T, q)))
+    def examine(q: jax.Array, *, may_be_last: bool = True) -> _Pass:
+        gram = dot(q.conj().T, q)
+        if may_be_last:
+            gram = jnp.fill_diagonal(gram, _squared_norms(q), inplace=False)
+        return a.grid.on_root(lambda x: _small_part(x, a.shape[0]), a.grid.sum(gram))
 
     def advance(state: Any) -> Any:
         count, q, r, now = state
@@ -79,7 +93,8 @@ def factor(a: Matrix, normalize: tsqr.Normalize, *, only_r: bool) -> tsqr.TallFa
         q = in_strips(q, 0, divided)
         return count + 1, q, dot(now.r, r), examine(q)
 
-    first, identity = examine(a.local), jnp.eye(a.shape[1], dtype=a.stored.dtype)
+    first = examine(a.local, may_be_last=False)
+    identity = jnp.eye(a.shape[1], dtype=a.stored.dtype)
     at_once = first.sound & first.gentle  # or else the first pass is the loop's too
     q = dot(a.local, jnp.where(at_once, first.inverse, identity))
     _, q, r, final = lax.while_loop(
