@@ -49,6 +49,9 @@ def matrices(name, n, dtype):
     for noise in (0.1, n * eps**0.8):
         a, _ = inputs.matern(n, dtype, mesh, 1, noise=noise)
         yield f"kernel, noise {noise:.0e}", a, b, None
+    t = jnp.linspace(0, 1, n, dtype=dtype)
+    yield "Markov kernel", jnp.exp(-30 * abs(t[:, None] - t)).astype(dtype) * 15 / n, b, None
+    yield "equal correlations", (1 + 0.1 * jnp.eye(n, dtype=dtype)) / n, b, None
     if general:
         yield (
             "uniform",
@@ -67,6 +70,7 @@ def matrices(name, n, dtype):
         ("inv", "float32", 8192),
         ("qr", "float32", 6000),
         ("qr", "complex64", 4096),
+        ("qr", "float32", 1024),
         ("eigh", "float32", 6144),
         ("polar", "float32", 4096),
         ("polar", "float32", 512),

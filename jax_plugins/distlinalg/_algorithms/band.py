@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from .._jax.phases import phase
 from .._kernels import Buffer, Kernels, sweep
+from .._kernels.noise import noise
 from .._layout import Index, LocalAxis, Matrix, TileRange
 from .householder import triangle, whole_vectors
 from .tiled import Tiled
@@ -19,6 +20,17 @@ from .tiled import Tiled
 def _finer(line: LocalAxis, width: int) -> LocalAxis:
     """The same storage, counted in parts of a tile."""
     return LocalAxis(line.tiles * line.block, width, line.parts, line.me, group=line.block // width)
+
+
+def _dithered(panel: jax.Array, head: Index) -> jax.Array:
+    """With the entries past each reflector's `head` moved in their last digit.
+
+    Equal rows would round alike. Where a panel has a low rank, its later reflectors come from that
+    rounding, and would all be nearly parallel. Their errors would add up, and not cancel.
+    """
+    rows, cols = (jnp.arange(size, dtype=jnp.int32) for size in panel.shape)
+    moves = jnp.finfo(panel.dtype).eps * noise(rows[:, None], cols, 0, panel.dtype)
+    return panel + panel * jnp.where(cols > head + rows[:, None], moves, 0)
 
 
 class _Reduction:
@@ -45,7 +57,7 @@ class _Reduction:
         """QR of part c of a panel, which is column j, from row `top` down. Gives it, V and tau."""
         grid, width, length = self.a.grid, self.width, self.whole.size
         near, far = self.factors[side], self.factors[1 - side]
-        p = Buffer(panel.read((c * width, 0), (width, length)))
+        p = Buffer(_dithered(panel.read((c * width, 0), (width, length)), top * width))
         here, rest = self.whole.onward(j), self.whole.onward(top)
         self.kernels.gemm(-1, far[earlier, self.whole.at(j)].H, near[earlier, here], p[:, here])
         # One rank factors for all: where a column is rounding, their reflectors would differ.

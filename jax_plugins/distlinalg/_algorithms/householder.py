@@ -49,12 +49,15 @@ def whole_vectors(stored: jax.Array, index: jax.Array, head: Index) -> jax.Array
 
 
 def triangle(vh: Window, tau: jax.Array, kernels: Kernels, total: Total = lambda x: x) -> Buffer:
-    """T, whose inverse is diag(1 / tau) plus the strict upper triangle of V^H V. A tau may be 0."""
-    gram, t = Buffer.zeros((len(tau),) * 2, tau.dtype), Buffer(jnp.diag(tau))
+    """T, whose inverse is diag(1 / tau) plus the strict upper triangle of V^H V. A tau may be 0.
+
+    A Markov kernel's vectors are nearly parallel. All entries of V^H V then round alike, and Q
+    loses orthogonality by the sum of their errors.
+    """
+    gram, t = total(kernels.gram(vh)), Buffer(jnp.diag(tau))
     assert isinstance(vh.cols, TileRange)
     wanted = LocalAxis(len(tau), len(tau), 1, 0).all().when(vh.cols.condition)
-    kernels.gemm(1, vh, vh.H, gram.whole, beta=0)
-    kernels.trsm(Buffer(tau[:, None] * total(gram.array)).whole, t[:, wanted], unit=True)
+    kernels.trsm(Buffer(tau[:, None] * gram).whole, t[:, wanted], unit=True)
     return t
 
 

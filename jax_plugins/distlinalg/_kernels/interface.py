@@ -92,6 +92,9 @@ class Kernels(Protocol):
     def herk(self, alpha: float, a: Window, b: Window, c: Window) -> None:
         """c += alpha a b on and above the global diagonal, for a and b parts of v and v^H."""
 
+    def gram(self, a: Window) -> jax.Array:
+        """a a^H, for all of a buffer's rows, summed in extra precision if that is cheap."""
+
     def trsm(
         self,
         t: Window,
@@ -121,6 +124,12 @@ class Kernels(Protocol):
 
     def geqrf(self, a: Window) -> jax.Array:
         """Returns the reflectors' scalars."""
+
+
+def plain_gram(kernels: Kernels, a: Window) -> jax.Array:
+    gram = Buffer.zeros((len(a.buffer.array),) * 2, a.buffer.array.dtype)
+    kernels.gemm(1, a, a.H, gram.whole, beta=0)
+    return gram.array
 
 
 # The counter and the length of each sweep around the code being traced. 0 if data decide it.

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._layout import Index, TileRange, ceil_div
-from .interface import Buffer, Window, enclosing_sweeps
+from .interface import Buffer, Window, enclosing_sweeps, plain_gram
 
 _INFO = jax.ShapeDtypeStruct((), jnp.int32)
+_FUSED_GRAM_ORDER = 1024  # from which the split product takes it, whose running sums are short
 _HALF_TILE = 256  # as in xla_ext/cuda/operands.h
 
 
@@ -131,6 +132,15 @@ class NativeKernels:
         a, b = (b.H, a.H) if c.adjoint else (a, b)
         flips: dict[str, Any] = {"adjoint_a": a.adjoint, "adjoint_b": b.adjoint, "lower": c.adjoint}
         self.call("herk", a, b, c, alpha=np.float64(alpha), **flips)
+
+    def gram(self, a: Window) -> jax.Array:
+        rows = a.buffer.array
+        cheap = not self.on_gpu or (self.fused and len(rows) < _FUSED_GRAM_ORDER)
+        if jnp.finfo(rows.dtype).bits == 64 or not cheap:
+            return plain_gram(self, a)
+        with jax.enable_x64():
+            wide = Buffer(rows.astype(jnp.result_type(rows, "float64")), a.buffer.origin)
+            return plain_gram(self, wide[a.rows, a.cols]).astype(rows.dtype)
 
     def trsm(
         self,

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._layout import Index, TileRange
-from .interface import Buffer, Extent, Window
+from .interface import Buffer, Extent, Window, plain_gram
 
 
 def _count(extent: Extent) -> Index:
@@ -160,6 +160,9 @@ class PortableKernels:
             return jnp.maximum(on_or_after.start - cols.start, 0)
 
         _update(c, _filled(a, b), lambda tile, i, j: tile + alpha * _product(a, b, i, j), first_col)
+
+    def gram(self, a: Window) -> jax.Array:
+        return plain_gram(self, a)
 
     def trsm(
         self,
