@@ -61,6 +61,23 @@ def test_bench(tmp_path):
     assert all(row["seconds"] > 0 and row["error"] < 30 for row in results)
 
 
+def test_bench_compares_within_each_combination(capsys, tmp_path):
+    from jax_plugins.distlinalg._cli.main import main
+
+    options = "-n 16 -n 32 --dtype float32 --dtype complex128 --engine local --repeats 1 --json"
+    assert main(["bench", "matmul", *options.split(), str(tmp_path / "out.json")]) == 0
+    rows = json.loads((tmp_path / "out.json").read_text())["results"]
+    pairs = list(zip(rows[::2], rows[1::2], strict=True))
+    assert [(x["dtype"], x["n"]) for x, _ in pairs] == [
+        (dtype, n) for dtype in ("float32", "complex128") for n in (16, 32)
+    ]
+    least, n = min((stock["seconds"] / ours["seconds"], ours["n"]) for ours, stock in pairs)
+    most = max(ours["error"] / max(1, stock["error"]) for ours, stock in pairs)
+    printed = capsys.readouterr().out
+    assert f"local, least speed-up: {least:.3g} times, at matmul, n={n}," in printed
+    assert f"local, most error against stock JAX: {most:.3g} times" in printed
+
+
 def test_bench_rejects_a_wrong_answer():
     from jax_plugins import distlinalg as dl
     from jax_plugins.distlinalg._cli.bench import jobs, timing
@@ -99,6 +116,7 @@ def test_other_examples(name, arguments):
     [
         (("launch", "-n", 2, "absent.py"), "There is no script absent.py"),
         (("launch", "-n", 0, "absent.py"), "positive integer"),
+        (("bench", "one-rank", "-n", 8, "-n", 16), "Run it once for each"),
         (("bench", "sort"), "Valid: matmul, solve"),
     ],
 )

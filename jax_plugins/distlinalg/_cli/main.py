@@ -1,6 +1,7 @@
 """Parses the command line. Each command imports what it needs, so `doctor` runs when JAX cannot."""
 
 import argparse
+import functools
 import importlib
 import os
 import sys
@@ -84,20 +85,18 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "jobs", nargs="*", help="default: all but capacity and one-rank. An unknown name lists them"
     )
-    bench.add_argument("-n", type=_positive, dest="order", help="the order of the matrix")
-    bench.add_argument("--batch", type=_positive, help="map each job over so many matrices")
-    bench.add_argument("--dtype", choices=DTYPES, default="float64")
-    bench.add_argument("--engine", choices=ENGINES, action="append", help="default: all usable")
-    bench.add_argument(
-        "--block-size", type=_positive, action="append", help="may be repeated; default: auto"
-    )
-    bench.add_argument(
-        "--precision", choices=("auto", "native", "fast"), action="append", help="default: auto"
-    )
+    group = bench.add_argument_group("options that may be repeated, to run every combination")
+    swept = functools.partial(group.add_argument, action="append")
+    swept("-n", type=_positive, dest="order", help="the order of the matrix")
+    swept("--batch", type=_positive, help="map each job over so many matrices")
+    swept("--dtype", choices=DTYPES, help="default: float64")
+    swept("--condition", type=_condition, help="of the matrix; default: the job's")
+    swept("--engine", choices=ENGINES, help="default: all usable")
+    swept("--block-size", type=_positive, help="default: auto")
+    swept("--precision", choices=("auto", "native", "fast"), help="default: auto")
     bench.add_argument(
         "--mesh", type=_positive, nargs=2, default=(2, 4), help="for one-rank; default: 2 4"
     )
-    bench.add_argument("--condition", type=_condition, help="of the matrix; default: the job's")
     bench.add_argument("--repeats", type=_positive, default=3, help="timed runs; default: 3")
     bench.add_argument("--no-peers", action="store_true", help="time this plugin alone")
     bench.add_argument("--json", type=Path, help="also write the results to this file")

@@ -45,10 +45,10 @@ def _as_it_is(a: Any, k: Any, panel: jax.Array) -> tuple[jax.Array, jax.Array]:
     return panel, jnp.arange(len(panel), dtype=jnp.int32)
 
 
-def rows(mesh: Mesh, n: int, arguments: argparse.Namespace) -> Iterator[list[str]]:
+def rows(mesh: Mesh, n: int, dtype: str, arguments: argparse.Namespace) -> Iterator[list[str]]:
     def build() -> jax.Array:
         i = jnp.arange(n)
-        return (1 / (1 + abs(i[:, None] - i)) + 30 * jnp.eye(n)).astype(arguments.dtype)
+        return (1 / (1 + abs(i[:, None] - i)) + 30 * jnp.eye(n)).astype(dtype)
 
     a = jax.jit(build, out_shardings=NamedSharding(mesh, PartitionSpec(*mesh.axis_names)))()
     square = jnp.ones((min(n, _PRODUCT_ORDER),) * 2, a.dtype)
@@ -71,7 +71,10 @@ def rows(mesh: Mesh, n: int, arguments: argparse.Namespace) -> Iterator[list[str
 def run(arguments: argparse.Namespace) -> int:
     if len(arguments.jobs) > 1 or arguments.json or jax.distributed.is_initialized():
         sys.exit("The one-rank job runs alone, in one process, and writes no --json.")
-    (p, q), n = arguments.mesh, arguments.order or _ORDER
+    (n, *others), (dtype, *more) = arguments.order or [_ORDER], arguments.dtype
+    if others or more:
+        sys.exit("The one-rank job takes one order and one dtype. Run it once for each.")
+    p, q = arguments.mesh
     # Otherwise compilation waits for the other ranks.
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_shard_autotuning=false"
     jax.config.update("jax_mock_gpu_topology", f"1x{p * q}x1")
@@ -79,7 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
     if jax.default_backend() != "gpu":
         sys.exit("The one-rank job needs a GPU: only there can XLA skip the messages.")
     n += -n % math.lcm(p, q)
-    print(f"One rank of {p}x{q} on {jax.local_devices()[0].device_kind}, {arguments.dtype}, n={n}.")
+    print(f"One rank of {p}x{q} on {jax.local_devices()[0].device_kind}, {dtype}, n={n}.")
     print("An upper bound, with no messages in it. Its answers cannot be checked.")
-    print("\n".join(aligned(list(rows(dl.make_mesh((p, q)), n, arguments)))))
+    print("\n".join(aligned(list(rows(dl.make_mesh((p, q)), n, dtype, arguments)))))
     return 0

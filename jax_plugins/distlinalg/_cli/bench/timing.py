@@ -1,4 +1,4 @@
-"""Runs each job's contenders, and reports."""
+"""Runs and times each job's contenders."""
 
 import argparse
 import dataclasses
@@ -21,31 +21,13 @@ from jax.sharding import Mesh, PartitionSpec
 from ... import __version__
 from ... import _api as dl
 from ..engines import obstacle
-from ..tables import aligned
 from . import checks, one_rank, scalapack
 from .inputs import Recipe, stacked
 from .jobs import JOBS, Function, Job
+from .results import STOCK, Row, table
 
 _LARGEST_JAXMG_TILE = 4096
 _CAPACITY = 0.75  # of the GPUs' memory
-
-
-@dataclasses.dataclass
-class Row:
-    job: str
-    n: int
-    contender: str
-    ours: bool
-    dtype: str = "float64"
-    condition: float = 1e3
-    batch: int | None = None
-    seconds: float | None = None  # the median
-    tflops: float | None = None
-    error: float | None = None  # the largest backward error, in units of eps
-    shards: float | None = None  # XLA's buffers on one device, arguments and results included
-    peak_shards: float | None = None  # for `capacity`: the allocator's peak, workspaces included
-    compile_seconds: float | None = None
-    failure: str | None = None
 
 
 type Runs = Iterable[tuple[float, Any]]  # seconds, and the answer
@@ -108,7 +90,7 @@ def _contenders(
     if arguments.no_peers:
         return
     if not (job.scipy and jax.default_backend() == "gpu"):
-        yield "stock JAX", False, compiled(job.stock, intercept="off")
+        yield STOCK, False, compiled(job.stock, intercept="off")
     if job.scipy and jax.process_count() == 1:
         yield "SciPy", False, lambda row: _host_runs(job.scipy, np.asarray(inputs[0]), count - 1)
     for name, function in job.gpu_peers if jax.default_backend() == "gpu" else ():
@@ -152,21 +134,42 @@ def _order(name: str, dtype: str, mesh: Mesh) -> int:
     return math.ceil(math.sqrt(_CAPACITY * memory / np.dtype(dtype).itemsize))
 
 
-def _table(rows: list[Row]) -> str:
-    lines = [["job", "n", "contender", "seconds", "vs peers", "TFLOP/s", "error/eps", "shards"]]
-    lines[0].append("compile s")
-    for row in rows:
-        peers = [r.seconds for r in rows if r.job == row.job and not r.ours and r.seconds]
-        ratio = min(peers) / row.seconds if peers and row.seconds else None
-        shards = row.peak_shards or row.shards
-        figures = row.seconds, ratio, row.tflops, row.error, shards, row.compile_seconds
-        cells = ["-" if x is None else f"{x:.3g}" for x in figures]
-        lines.append([row.job, str(row.n), row.contender, *cells])
-    failures = [f"{r.job}, {r.contender}: {r.failure}" for r in rows if r.failure]
-    return "\n".join(aligned(lines) + failures)
+def _problems(arguments: argparse.Namespace, mesh: Mesh) -> Iterator[Row]:
+    """A row with no contender, for each job and each combination of the repeated options."""
+    for name in arguments.jobs or [name for name in JOBS if name != "capacity"]:
+        job = JOBS[name]
+        for dtype, order, condition, batch in itertools.product(
+            [job.dtype] if job.dtype else arguments.dtype,
+            arguments.order or [None],
+            arguments.condition or [job.condition],
+            (name != "capacity" and arguments.batch) or [job.batch],
+        ):
+            n = order or _order(name, dtype, mesh)
+            n += -n % mesh.size  # JAX shards an argument evenly
+            yield Row(name, n, "", False, dtype, condition, batch)
+
+
+def _contest(problem: Row, mesh: Mesh, arguments: argparse.Namespace) -> Iterator[Row]:
+    job, speaker = JOBS[problem.job], jax.process_index() == 0
+    inputs = job.make(problem.n, problem.dtype, mesh, problem.condition)
+    if problem.batch:
+        job, inputs = job.mapped(), stacked(inputs, problem.batch, mesh)
+    for contender, ours, runs in _contenders(job, inputs, mesh, arguments):
+        row = dataclasses.replace(problem, contender=contender, ours=ours)
+        if speaker:
+            print(f"{row.job}, n={row.n}: {contender} ...", file=sys.stderr, flush=True)
+        try:
+            _measure(row, job, runs(row), inputs, arguments.repeats)
+        except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
+            row.failure = str(error).strip().partition("\n")[0]
+        if speaker:
+            print(f"  {row.failure or f'{row.seconds:.3g} s'}", file=sys.stderr, flush=True)
+        yield row
+    jax.clear_caches()  # A long sweep's programs would use up the process's memory mappings.
 
 
 def run(arguments: argparse.Namespace) -> int:
+    arguments.dtype = arguments.dtype or ["float64"]
     if "one-rank" in arguments.jobs:
         return one_rank.run(arguments)
     if unknown := set(arguments.jobs) - set(JOBS):
@@ -176,41 +179,20 @@ def run(arguments: argparse.Namespace) -> int:
     if "capacity" in arguments.jobs and "XLA_CLIENT_MEM_FRACTION" not in os.environ:
         os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")
     jax.config.update("jax_enable_x64", True)
-    mesh, speaker = dl.make_mesh(), jax.process_index() == 0
+    mesh = dl.make_mesh()
     setting = {
         "plugin": __version__,
         "jax": jax.__version__,
         "device": jax.devices()[0].device_kind,
         "devices": mesh.size,
         "processes": jax.process_count(),
-        "dtype": arguments.dtype,
+        "dtype": " ".join(arguments.dtype),
     }
 
-    rows = []
-    for name in arguments.jobs or [name for name in JOBS if name != "capacity"]:
-        job = JOBS[name]
-        dtype, condition = job.dtype or arguments.dtype, arguments.condition or job.condition
-        n = arguments.order or _order(name, dtype, mesh)
-        n += -n % mesh.size  # JAX shards an argument evenly
-        inputs = job.make(n, dtype, mesh, condition)
-        if batch := (name != "capacity" and (arguments.batch or job.batch)) or None:
-            job, inputs = job.mapped(), stacked(inputs, batch, mesh)
-        for contender, ours, runs in _contenders(job, inputs, mesh, arguments):
-            if speaker:
-                print(f"{name}, n={n}: {contender} ...", file=sys.stderr, flush=True)
-            rows.append(Row(name, n, contender, ours, dtype, condition, batch))
-            try:
-                _measure(rows[-1], job, runs(rows[-1]), inputs, arguments.repeats)
-            except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
-                rows[-1].failure = str(error).strip().partition("\n")[0]
-            if speaker:
-                outcome = rows[-1].failure or f"{rows[-1].seconds:.3g} s"
-                print(f"  {outcome}", file=sys.stderr, flush=True)
-        del inputs
-
-    if speaker:
+    rows = [row for x in _problems(arguments, mesh) for row in _contest(x, mesh, arguments)]
+    if jax.process_index() == 0:
         print(", ".join(f"{key}: {value}" for key, value in setting.items()))
-        print(_table(rows))
+        print(table(rows))
         if arguments.json:
             results = setting | {"results": list(map(dataclasses.asdict, rows))}
             arguments.json.write_text(json.dumps(results, indent=2) + "\n")
