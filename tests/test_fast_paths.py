@@ -52,6 +52,7 @@ def matrices(name, n, dtype):
     t = jnp.linspace(0, 1, n, dtype=dtype)
     yield "Markov kernel", jnp.exp(-30 * abs(t[:, None] - t)).astype(dtype) * 15 / n, b, None
     yield "equal correlations", (1 + 0.1 * jnp.eye(n, dtype=dtype)) / n, b, None
+    yield "near the identity", (jnp.eye(n, dtype=dtype) + a / jnp.abs(a).sum(0).max()) / 2, b, None
     if general:
         yield (
             "uniform",

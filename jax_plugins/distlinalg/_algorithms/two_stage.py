@@ -13,14 +13,33 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from .._jax.buffers import after
+from .._jax.fusion import reduce_at_once, total
 from .._jax.phases import phase
-from .._kernels import Buffer, NativeKernels, eigensolver, sweep
+from .._kernels import Buffer, NativeKernels, eigensolver, scaling, sweep
 from .._kernels.spectra import SVD
 from .._layout import Grid, Index, Layout, Matrix
 from . import band, grading, householder, lu
 from .tiled import Tiled
+
+
+def _center(a: Matrix) -> jax.Array:
+    """The diagonal's mean, if taking it away halves the square of the norm, or else zero.
+
+    Each entry of the band is rounded by half of the sweeps, in proportion to its size. This shift
+    is at most twice the smallest entry and has few digits, so that subtracting it is exact.
+    """
+    d, n = a.diagonal().real, a.shape[0]
+    low, high, trace = reduce_at_once(
+        (0,), (lax.min, d, jnp.inf), (lax.max, d, -jnp.inf), (lax.add, d, 0)
+    )
+    shift = jnp.clip(trace * (1 / n), 2 * jnp.minimum(high, 0), 2 * jnp.maximum(low, 0))
+    digit = scaling.power_of_two(jnp.maximum(high, -low) * 2.0**-10)
+    shift = jnp.trunc(shift / digit) * digit
+    square = a.grid.sum(total((a.local * a.local.conj()).real, 0, 1))
+    return jnp.where(2 * shift * (2 * trace - n * shift) > square, shift, 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +58,14 @@ class TwoStages:
 
     def pairs(self, a: Matrix) -> tuple[jax.Array, Matrix | None]:
         """A `Heevx`."""
-        reduced, tau = band.reduce_hermitian(a.cyclic(self.block), self.kernels, self.width)
+        a, center = a.cyclic(self.block), _center(a)
+        a = a.with_local(a.local - center * a.identity().local)
+        reduced, tau = band.reduce_hermitian(a, self.kernels, self.width)
         q = Tiled(reduced, self.kernels)
         diagonals = band.diagonals(reduced, self.width)
         t = eigensolver.chase(self.kernels, diagonals, q.tiles, keep=self.vectors)
         values, x = self._solve(t, "eigen", q, tau, self.width)
-        return self._agreed(values, a.grid), x
+        return self._agreed(values + center, a.grid), x
 
     def triplets(self, a: Matrix, *unused: object) -> SVD:
         """For a square matrix that is `normalized`, with the `subset` counted from the largest."""
