@@ -229,6 +229,25 @@ def test_gradients_through_nearly_parallel_vectors_are_as_good_as_stock():
     assert ours <= 4 * theirs
 
 
+def test_slopes_of_a_far_from_normal_matrix_serve_a_sum_and_a_lone_eigenvalue():
+    draw = np.random.default_rng(0)
+    q = np.linalg.qr(draw.normal(size=(40, 32, 32)))[0]
+    t = np.triu(draw.normal(size=q.shape), 1) / 2 + np.diag([*np.linspace(-1, 1, 31), 1.2])
+    a, da = q @ t @ q.mT, draw.normal(size=q.shape)
+    w, u, v = map(np.array, zip(*(scipy.linalg.eig(x, left=True) for x in a), strict=True))
+    u, v = (np.take_along_axis(x, w.real.argmax(-1)[:, None, None], -1) for x in (u, v))
+
+    def errors(eigvals):
+        cubes = lambda a: (eigvals(a) ** 3).real.sum(-1)
+        top = jax.grad(lambda a: eigvals(a).real.max(-1).sum())(a)
+        yield abs(jax.grad(lambda a: cubes(a).sum())(a) - 3 * (a @ a).mT).max()
+        yield abs(jax.jvp(cubes, (a,), (da,))[1] - 3 * ((a @ a).mT * da).sum((1, 2))).max()
+        yield abs(top - u.conj() * v.mT / (u.conj().mT @ v)).max()
+
+    ratios = np.divide(*(list(errors(f)) for f in (dl.eigvals, jnp.linalg.eigvals)))
+    assert (ratios <= [4, 4, 0.1]).all(), ratios
+
+
 def test_equations_whose_sides_have_other_scales():
     n, d = 12, 1e9 ** np.sin(np.arange(12))
     a, c = random((n, n)) / 8 - np.eye(n) / 2, random((n, 2), "float32")

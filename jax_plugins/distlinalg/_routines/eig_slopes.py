@@ -3,6 +3,10 @@
 With M = V^-1 dA V and dV = V C, dw = diag(M) and C(i, j) = M(i, j) / (w(j) - w(i)). If V is
 ill-conditioned, a lone eigenvalue's row of V^-1 is taken from its left vector, which Jordan blocks
 elsewhere cannot spoil. A derivative that does not exist is NaN, but only in what depends on it.
+
+The errors of V^-1 cancel in a sum over the spectrum, but only if all of its rows are used. A left
+vector among them magnifies those errors by its size. So a large one serves an eigenvalue's slope
+only if V^-1 is useless, or in reverse mode if the loss depends on lone eigenvalues alone.
 """
 
 import jax
@@ -14,6 +18,9 @@ from .._kernels.noise import noise
 from .implicit import on_diagonal, quotient
 from .matmul import matmul
 from .system import GeneralSystem
+
+_HARMLESS = 4  # the size of a left vector that may stand among the inverse's rows
+_USELESS = 0.1  # the relative error of the inverse from which any may
 
 
 def _sizes(x: jax.Array) -> jax.Array:
@@ -38,6 +45,15 @@ def _is_basis(v: jax.Array, dual: jax.Array) -> jax.Array:
     x = (per_row(sizes, v) * per_row(noise(index, index, 1, v.dtype), v)).max(-1, initial=-1)
     back = (v * per_column((dual.conj() * per_row(x, v)).sum(-2), v)).sum(-1)
     return (abs(back - x) <= jnp.finfo(v.dtype).eps ** 0.25 * sizes).all(-1)
+
+
+def _if_unused(others: jax.Array, correction: jax.Array) -> jax.Array:
+    """Drops a correction of rounding, unless cotangents show that `others` are of no account."""
+
+    def backward(_: object, g: jax.Array) -> jax.Array:
+        return jnp.where((others & (g != 0)).any(-1, keepdims=True), 0, g)
+
+    return lax.custom_linear_solve(lambda x: x, correction, lambda _, x: 0 * x, backward)
 
 
 def _gauged(v: jax.Array, dv: jax.Array) -> jax.Array:
@@ -75,7 +91,10 @@ def slopes(
     defective |= (repeats & per_row(defective, v)).any(-2)  # A block's first vector can be exact.
 
     moved = matmul(da, v, like=v)
-    dw = (dual.conj() * moved).sum(-2)
+    harmful = ~close & (_sizes(dual) > _HARMLESS) & (eps * condition < _USELESS)
+    rows = jnp.where(per_column(harmful & finite, v), inverse, dual)
+    dw, change = ((x.conj() * moved).sum(-2) for x in (rows, lax.stop_gradient(dual - rows)))
+    dw += _if_unused(close, change)
     dw = broadcast_like(quotient(dw, jnp.ones_like(dw), defective), w)
     # A loss like w^2 is flat at zero, where it would hide a Jordan block's NaN from reverse mode.
     shown = w + broadcast_like(jnp.where(defective & (w == 0), eps**2 * norm, 0), w)
