@@ -248,6 +248,55 @@ def test_slopes_of_a_far_from_normal_matrix_serve_a_sum_and_a_lone_eigenvalue():
     assert (ratios <= [4, 4, 0.1]).all(), ratios
 
 
+@pytest.mark.parametrize("engine", ["local", "xla"])
+def test_the_steady_state_of_a_fast_oscillator(engine):
+    one, lower = np.eye(4), np.diag(np.sqrt([1, 2, 3]), 1)
+    number = lower.T @ lower
+    h = 500 * number - 10 * number**2 + lower + lower.T
+    decay = np.kron(lower, lower) - (np.kron(number, one) + np.kron(one, number)) / 2
+    a = decay / 100 - 1j * (np.kron(h, one) - np.kron(one, h))
+    with dl.options(engine=engine):
+        w, v = map(np.asarray, dl.eig(dl.shard(a.astype("complex64"), cpu_mesh((1, 2)))))
+    found, exact = v[:, w.real.argmax()], scipy.linalg.null_space(a)[:, 0]
+    np.testing.assert_allclose(found[5] / found[0], exact[5] / exact[0], rtol=0.1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_gradient_through_a_rotations_real_schur_form(dtype):
+    x, weights = np.random.default_rng(0).normal(size=(2, 20, 16, 16))
+
+    def loss(a):
+        t, z = dl.schur(a)
+        return (z @ t @ z.mT * weights.astype(dtype)).sum()
+
+    gradient = jax.jit(jax.grad(loss))(scipy.linalg.expm((x - x.mT) / 5).astype(dtype))
+    assert abs(gradient - weights).max() < 1e3 * np.finfo(dtype).eps
+
+
+def test_a_mode_shape_has_the_same_slope_in_any_units():
+    one = np.eye(8, dtype="float32")
+    springs = scipy.linalg.toeplitz(2 * one[0] - one[1])
+
+    def shape(stiffness, unit):
+        k = unit**2 * (springs + stiffness * one * one[0])
+        w, v = dl.eig(jnp.block([[0 * one, one], [-k, -unit / 1000 * one]]))
+        mode = v[:, jnp.argmin(jnp.where(w.imag > 0, w.imag, jnp.inf))]
+        return (mode[8] / mode[11]).real
+
+    slope = jax.jit(jax.grad(shape))
+    slopes = [slope(np.float32(0), np.float32(unit)) for unit in (1, 1e6, 1e8)]
+    ends = [np.linalg.eigh(springs + np.diag(h * np.eye(8)[0]))[1][:, 0] for h in (1e-6, -1e-6)]
+    np.testing.assert_allclose(slopes, np.subtract(*(x[0] / x[3] for x in ends)) / 2e-6, rtol=1e-4)
+
+
+def test_the_nuclear_condition_number_in_mixed_units():
+    draw = np.random.default_rng(0)
+    units = 10 ** draw.uniform(-4, 4, 16)
+    a = (units[:, None] * draw.normal(size=(16, 16)) / units).astype("float32")
+    exact = np.linalg.cond(a.astype(float), "nuc")
+    np.testing.assert_allclose(dl.cond(a, "nuc"), exact, rtol=1e-4)
+
+
 def test_equations_whose_sides_have_other_scales():
     n, d = 12, 1e9 ** np.sin(np.arange(12))
     a, c = random((n, n)) / 8 - np.eye(n) / 2, random((n, 2), "float32")

@@ -22,6 +22,7 @@ def grades(rows: jax.Array, cols: jax.Array, below: jax.Array) -> jax.Array:
 
     Reflectors lose the small rows of a graded matrix if they come first, and balancing then
     magnifies that loss in the eigenvectors. With nothing `below` the subdiagonal there are none.
+    The diagonal does not count: sorting by it would gain nothing, and break up a band.
     """
     sizes = jnp.log2(rows) + jnp.log2(cols)
     steps = jnp.nan_to_num(jnp.floor((sizes.max(-1, keepdims=True) - sizes) / _GRADE))
@@ -64,7 +65,7 @@ def permute(a: Rows, window: int, *, by_size: bool) -> jax.Array:
     """
     keys = [_places(a)]
     if by_size:
-        sizes = magnitudes(a.array)
+        sizes = jnp.where(a.matrix().offsets() == 0, 0, magnitudes(a.array))
         rows, cols = a.whole_rows(largest(sizes, 1)), a.grid.max(largest(sizes, 0))
         below = largest(jnp.where(a.matrix().offsets() < -1, sizes, 0), 0, 1)
         keys.append(grades(rows, cols, a.grid.max(below)))

@@ -19,6 +19,8 @@ def _unit(x: jax.Array) -> jax.Array:
 
 
 def _norm(x: jax.Array, p: float | str) -> jax.Array:
+    if p == "nuc":
+        return svd(x, compute_uv=False).sum(-1)
     unit = _unit(x)  # in which no sum overflows
     return unit[..., 0, 0] * jnp.linalg.norm(x / unit, p, (-2, -1))
 
@@ -51,10 +53,9 @@ def cond(x: ArrayLike, p: float | str | None = None) -> jax.Array:
     if p not in (None, 2, -2):
         require_square(f"cond with p={p!r}", "a matrix", x)
     scaled = x / _unit(x)
-    if p in (None, 2, -2, "nuc"):
+    if p in (None, 2, -2):
         s = svd(scaled, compute_uv=False)
-        first, last = (s[..., -1], s[..., 0]) if p == -2 else (s[..., 0], s[..., -1])
-        ratio = s.sum(-1) * (1 / s).sum(-1) if p == "nuc" else first / last
+        ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         assert p is not None
         inverse = GeneralSystem(inverse=True)(scaled).inverse

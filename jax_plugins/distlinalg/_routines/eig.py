@@ -84,6 +84,8 @@ class Eig(Routine[Eigenpairs]):
     name = "eig"
     left: bool = False
     right: bool = False
+    # The part of the vectors' digits that balancing may cost. It keeps small eigenvalues accurate.
+    loss: float = 1 / 3
 
     def results(self, a: Any) -> Eigenpairs:
         square = Typed(a.shape[-2:], complex_type(a.dtype), like=0)
@@ -114,8 +116,8 @@ class Eig(Routine[Eigenpairs]):
 
             u, v = (x if x is None else finished(x) for x in found)
             b, bad = after(b, u, v), jnp.zeros_like(hidden)
-            bad |= False if u is None else spoiled(b.mT, w, u.conj())
-            bad |= False if v is None else spoiled(b, w, v)
+            bad |= False if u is None else spoiled(b.mT, w, u.conj(), self.loss)
+            bad |= False if v is None else spoiled(b, w, v, self.loss)
             return Eigenpairs(w, u, v), bad, count + 1
 
         start = zeros(self.results(a), a), jnp.zeros(a.shape[:-2], bool), jnp.int32(0)
@@ -156,7 +158,8 @@ class Eig(Routine[Eigenpairs]):
         return run
 
     def jvp(self, primals: Arrays, tangents: Tangents) -> tuple[Eigenpairs, Eigenpairs]:
-        values, left, right = Eig(True, True)(*primals)
+        loss = self.loss if self.left or self.right else 2 / 3
+        values, left, right = Eig(True, True, loss)(*primals)
         a, da = (alike(x.astype(right.dtype), right) for x in (*primals, *tangents))
         shown, dw, dright = eig_slopes.slopes(a, da, values, left, right, vectors=self.right)
         dleft = None

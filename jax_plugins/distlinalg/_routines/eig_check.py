@@ -18,12 +18,12 @@ def _signs(x: jax.Array) -> jax.Array:
     return jnp.where(noise(index, index, 1, real) < 0, -1, 1).astype(real)
 
 
-def spoiled(a: jax.Array, w: jax.Array, v: jax.Array) -> jax.Array:
-    """Whether A V - V w has lost a third of the digits, by a random sum of its columns."""
+def spoiled(a: jax.Array, w: jax.Array, v: jax.Array, part: float) -> jax.Array:
+    """Whether A V - V w has lost this part of the digits, by a random sum of its columns."""
     x, unit = _signs(v), largest(magnitudes(a), -2, -1)[..., None]
     a, w = a / unit[..., None], w / unit
     residual = largest(abs(matvec(a, matvec(v, x)) - matvec(v, w * x)), -1)
-    return residual > jnp.finfo(a.dtype).eps ** (2 / 3) * total(abs(a) ** 2, -2, -1) ** 0.5
+    return residual > jnp.finfo(a.dtype).eps ** (1 - part) * total(abs(a) ** 2, -2, -1) ** 0.5
 
 
 def reflected(x: jax.Array, wanted: jax.Array, axis: int) -> jax.Array:

@@ -15,6 +15,7 @@ from jax import lax
 
 from .._jax.shardings import broadcast_like, per_column, per_row
 from .._kernels.noise import noise
+from .._kernels.scaling import power_of_two
 from .implicit import on_diagonal, quotient
 from .matmul import matmul
 from .system import GeneralSystem
@@ -37,6 +38,12 @@ def _repeats(w: jax.Array, v: jax.Array, errors: jax.Array) -> jax.Array:
     """Which pairs of eigenvalues are equal, to within their errors."""
     reach = 4 * jnp.minimum(per_row(errors, v), per_column(errors, v))
     return (abs(per_row(w, v) - per_column(w, v)) <= reach) & ~on_diagonal(v)
+
+
+def _inverse_adjoint(v: jax.Array) -> jax.Array:
+    """With the rows scaled alike, so that their units do not choose the pivots."""
+    scales = per_row(1 / power_of_two(abs(lax.stop_gradient(v)).max(-1, initial=0)), v)
+    return scales * GeneralSystem(inverse_adjoint=True)(scales * v).inverse_adjoint
 
 
 def _is_basis(v: jax.Array, dual: jax.Array) -> jax.Array:
@@ -77,7 +84,7 @@ def slopes(
     repeats = _repeats(lax.stop_gradient(w), v, errors)
 
     # Left and right vectors of close values are dual to each other only to eps over the gap.
-    inverse = GeneralSystem(inverse_adjoint=True)(v).inverse_adjoint
+    inverse = _inverse_adjoint(v)
     gaps = per_column(w, v) - per_row(w, v)
     gap = abs(jnp.where(on_diagonal(v), jnp.inf, lax.stop_gradient(gaps))).min(-2, initial=jnp.inf)
     norm, condition = (_sizes(x).max(-1, keepdims=True, initial=0) for x in (a, inverse))

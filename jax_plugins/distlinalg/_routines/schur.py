@@ -38,8 +38,8 @@ def large_first(a: jax.Array) -> tuple[jax.Array, jax.Array]:
     LAPACK isolates eigenvalues by swaps, which would undo the order. So those go to its ends here,
     and a matrix in which that lays more of them bare stays as it is.
     """
-    sizes = magnitudes(a)
-    filled = (a != 0) & (offsets(a) != 0)
+    sizes = jnp.where(offsets(a) == 0, 0, magnitudes(a))
+    filled = sizes != 0
     last, first = ~filled.any(-1), ~filled.any(-2)
     inner = ~(last | first)
     filled &= inner[..., None] & inner[..., None, :]
@@ -118,7 +118,8 @@ class Schur(Reduction):
 
         lower = solution(lambda x: below(commutator(x, t)), below(m), solve)
         if not jnp.iscomplexobj(t):
-            lower += _block_angles(t, m + commutator(t, lower - adjoint(lower)), heads)
+            noise = _block_noise(*lax.stop_gradient((alike(primals[0], z), z)))
+            lower += _block_angles(t, m + commutator(t, lower - adjoint(lower)), heads, noise)
         w = lower - adjoint(lower)
         dt = m + commutator(t, w)
         return found, Similarity(dt - below(dt), matmul(z, w, like=z))
@@ -128,14 +129,22 @@ def _row_numbers(t: jax.Array) -> jax.Array:
     return jnp.where(on_diagonal(t), per_row(jnp.arange(t.shape[-1]), t), 0).sum(-1)
 
 
-def _block_angles(t: jax.Array, dt: jax.Array, heads: jax.Array) -> jax.Array:
+def _block_noise(a: jax.Array, z: jax.Array) -> jax.Array:
+    """For each column of T, a safe bound on rounding, from the rows of A in which Z's lies."""
+    unit = jnp.maximum(abs(a).max(-1, initial=0), jnp.finfo(a.dtype).tiny)
+    norms = unit * jnp.sqrt(((a / per_row(unit, a)) ** 2).sum(-1))
+    return jnp.finfo(a.dtype).eps ** (2 / 3) * (z * z * per_row(norms, z)).sum(-2)
+
+
+def _block_angles(t: jax.Array, dt: jax.Array, heads: jax.Array, noise: jax.Array) -> jax.Array:
     """The subdiagonal of W, which keeps each 2x2 block's diagonal entries equal.
 
-    A block whose other entries are opposite is the same at any angle, and is not turned.
+    A block whose other entries are opposite, but for `noise`, is the same at any angle, and is not
+    turned.
     """
     places = on_diagonal(t, -1) & per_column(heads, t)
     slopes, above = (jnp.where(on_diagonal(t, k), x, 0).sum(-1) for k, x in ((0, dt), (1, t)))
     sums = t + per_column(above, t)
-    turns = places & (abs(sums) > 32 * jnp.finfo(t.dtype).eps * abs(t))
+    turns = places & (abs(sums) > per_column(noise, t))
     drift = per_row(slopes, t) - per_column(slopes, t)
     return jnp.where(turns, drift / jnp.where(turns, 2 * sums, 1), 0)
