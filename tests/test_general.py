@@ -289,6 +289,24 @@ def test_a_mode_shape_has_the_same_slope_in_any_units():
     np.testing.assert_allclose(slopes, np.subtract(*(x[0] / x[3] for x in ends)) / 2e-6, rtol=1e-4)
 
 
+def test_complex_slopes_are_finite_at_every_scale():
+    """At some of them, a residual is as large as a threshold within JAX's complex `abs`."""
+    fused = {"xla_backend_optimization_level": 3}
+    f = jax.jit(lambda a, da: jax.jvp(dl.eigvals, (a,), (da,)), compiler_options=fused)
+    for seed, scale in enumerate(np.geomspace(1e2, 1e4, 60, dtype="float32")):
+        a = scale * random((16, 16), "complex64", seed)
+        np.testing.assert_allclose(*f(a, a), rtol=1e-2)
+
+
+@pytest.mark.parametrize("engine", ["local", "xla"])
+def test_small_eigenvalues_beside_one_variable_in_other_units(engine):
+    d = np.where(np.arange(16) == 9, 1e5, 1)
+    a = (d[:, None] * random((16, 16)) * d).astype("float32")
+    with dl.options(engine=engine):
+        w = np.asarray(dl.eigvals(dl.shard(a, cpu_mesh((1, 2)))))
+    np.testing.assert_allclose(np.log(abs(w)).sum(), np.linalg.slogdet(a.astype(float))[1], 1e-5)
+
+
 def test_the_nuclear_condition_number_in_mixed_units():
     draw = np.random.default_rng(0)
     units = 10 ** draw.uniform(-4, 4, 16)

@@ -17,14 +17,18 @@ from .rows import Rows
 _GRADE = 12  # powers of 2 in the product of the two
 
 
-def grades(rows: jax.Array, cols: jax.Array, below: jax.Array) -> jax.Array:
-    """From each row's and column's largest entry, how many large steps it lies below the largest.
+def grades(rows: jax.Array, cols: jax.Array, diagonal: jax.Array, below: jax.Array) -> jax.Array:
+    """From the largest entries beside each diagonal one, how many large steps it lies below all.
 
     Reflectors lose the small rows of a graded matrix if they come first, and balancing then
     magnifies that loss in the eigenvectors. With nothing `below` the subdiagonal there are none.
-    The diagonal does not count: sorting by it would gain nothing, and break up a band.
+    A diagonal entry counts only if it stands out alone. Reflectors would mix several such rows with
+    the small ones in any order, and sorting would only break up a band.
     """
     sizes = jnp.log2(rows) + jnp.log2(cols)
+    whole = jnp.maximum(sizes, 2 * jnp.log2(diagonal))
+    leads = whole > largest(whole, -1)[..., None] - _GRADE
+    sizes = jnp.where(leads & (total(leads.astype(jnp.int32), -1) == 1)[..., None], whole, sizes)
     steps = jnp.nan_to_num(jnp.floor((sizes.max(-1, keepdims=True) - sizes) / _GRADE))
     return jnp.where(below[..., None] > 0, steps, 0)
 
@@ -68,7 +72,7 @@ def permute(a: Rows, window: int, *, by_size: bool) -> jax.Array:
         sizes = jnp.where(a.matrix().offsets() == 0, 0, magnitudes(a.array))
         rows, cols = a.whole_rows(largest(sizes, 1)), a.grid.max(largest(sizes, 0))
         below = largest(jnp.where(a.matrix().offsets() < -1, sizes, 0), 0, 1)
-        keys.append(grades(rows, cols, a.grid.max(below)))
+        keys.append(grades(rows, cols, magnitudes(a.band(0)[:, 0]), a.grid.max(below)))
     order = lax.sort((*keys, jnp.arange(a.height, dtype=jnp.int32)), num_keys=len(keys))[-1]
     source, line = a.array, a.line
 

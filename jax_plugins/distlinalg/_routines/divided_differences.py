@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._jax.shardings import broadcast_like, per_column, per_row
+from .._kernels.scaling import magnitudes
 from .clusters import quotient
 
 
@@ -44,7 +45,7 @@ class Samples:
     def noise(self) -> jax.Array:
         """The rounding of each rise."""
         eps, slopes = float(jnp.finfo(self.w.dtype).eps), 2 * abs(self.mean_slopes)
-        sizes = self.pairwise(jnp.add, abs(self.y) + abs(self.w * self.slope))
+        sizes = self.pairwise(jnp.add, magnitudes(self.y) + magnitudes(self.w * self.slope))
         # f may cancel digits inside, as log(1 + w) does. Allow for that where it is straight.
         straight = abs(self.pairwise(jnp.subtract, self.slope)) < eps ** (1 / 3) * slopes
         hidden = slopes + abs(self.y).max(-1, initial=0)[..., None, None]
@@ -53,7 +54,7 @@ class Samples:
     def agrees(self, estimate: jax.Array, noise: jax.Array | None = None) -> jax.Array:
         """Where an estimate of the first differences is as good as their quotient."""
         noise = self.noise if noise is None else noise
-        return (self.gaps == 0) | (abs(estimate * self.gaps - self.rises) <= noise)
+        return (self.gaps == 0) | (magnitudes(estimate * self.gaps - self.rises) <= noise)
 
     def first(self, straight: jax.Array | None = None) -> jax.Array:
         """f[w(i), w(j)]. It is linear in the samples if `straight` says where slopes serve."""

@@ -15,7 +15,7 @@ from jax import lax
 
 from .._jax.shardings import broadcast_like, per_column, per_row
 from .._kernels.noise import noise
-from .._kernels.scaling import power_of_two
+from .._kernels.scaling import magnitudes, power_of_two
 from .implicit import on_diagonal, quotient
 from .matmul import matmul
 from .system import GeneralSystem
@@ -25,13 +25,13 @@ _USELESS = 0.1  # the relative error of the inverse from which any may
 
 
 def _sizes(x: jax.Array) -> jax.Array:
-    return abs(lax.stop_gradient(x)).max(-2, initial=0)
+    return magnitudes(lax.stop_gradient(x)).max(-2, initial=0)
 
 
 def _residuals(a: jax.Array, w: jax.Array, v: jax.Array) -> jax.Array:
     """|A V - V w|, and at least its rounding."""
     vw = v * per_column(w, v)
-    return abs(matmul(a, v, like=v) - vw) + jnp.finfo(v.dtype).eps * abs(vw)
+    return magnitudes(matmul(a, v, like=v) - vw) + jnp.finfo(v.dtype).eps * magnitudes(vw)
 
 
 def _repeats(w: jax.Array, v: jax.Array, errors: jax.Array) -> jax.Array:
@@ -80,7 +80,7 @@ def slopes(
     lost = abs(lax.stop_gradient(overlaps)) < jnp.finfo(v.dtype).tiny / eps
     dual = u / per_column(jnp.where(lost, eps**2, overlaps), v)
     residuals = _residuals(*lax.stop_gradient((a, w, v)))
-    errors = (abs(lax.stop_gradient(dual)) * residuals).sum(-2)
+    errors = (magnitudes(lax.stop_gradient(dual)) * residuals).sum(-2)
     repeats = _repeats(lax.stop_gradient(w), v, errors)
 
     # Left and right vectors of close values are dual to each other only to eps over the gap.
@@ -98,8 +98,8 @@ def slopes(
     defective |= (repeats & per_row(defective, v)).any(-2)  # A block's first vector can be exact.
 
     moved = matmul(da, v, like=v)
-    harmful = ~close & (_sizes(dual) > _HARMLESS) & (eps * condition < _USELESS)
-    rows = jnp.where(per_column(harmful & finite, v), inverse, dual)
+    agrees = (close | (_sizes(inverse - dual) < _USELESS * _sizes(dual))).all(-1, keepdims=True)
+    rows = jnp.where(per_column(agrees & finite & (_sizes(dual) > _HARMLESS), v), inverse, dual)
     dw, change = ((x.conj() * moved).sum(-2) for x in (rows, lax.stop_gradient(dual - rows)))
     dw += _if_unused(close, change)
     dw = broadcast_like(quotient(dw, jnp.ones_like(dw), defective), w)

@@ -20,6 +20,7 @@ import jax.numpy as jnp
 
 from .._jax.shardings import broadcast_like
 from .._kernels.failures import nan_where
+from .._kernels.scaling import magnitudes
 from .clusters import Pairs, quotient, resolution
 from .lowering import Site
 from .masks import whole_batch
@@ -57,12 +58,13 @@ def _families(pairs: Pairs, count: int, phases: bool) -> list[Family]:
 
 def _largest(*matrices: jax.Array) -> jax.Array:
     """A unit for each problem, in which squares do not overflow."""
-    size = sum(abs(x).max((-2, -1), keepdims=True, initial=0) for x in matrices)
+    size = sum(magnitudes(x).max((-2, -1), keepdims=True, initial=0) for x in matrices)
     return jnp.where(size > 0, size, 1)
 
 
 def _squares(*matrices: jax.Array, unit: jax.Array, axis: Any = (-2, -1)) -> jax.Array:
-    return jnp.asarray(sum(((abs(x) / unit) ** 2).sum(axis, keepdims=True) for x in matrices))
+    squares = ((magnitudes(x) / unit) ** 2 for x in matrices)
+    return jnp.asarray(sum(x.sum(axis, keepdims=True) for x in squares))
 
 
 def _forward(*operands: jax.Array, phases: bool, checked: bool) -> list[jax.Array]:
@@ -94,11 +96,11 @@ def _backward(site: Site, *operands: jax.Array, phases: bool) -> list[jax.Array]
         torque = (g - site.run(Adjoint(), g)) / 2
         unequal = abs(pairs.combine(change, slopes))
         noise = size * jnp.where(tied, pairs.eps**0.5, resolution(table.dtype) / 8)
-        spanned = close & (abs(torque) <= noise) & (unequal <= pairs.eps**0.5 * steepest)
+        spanned = close & (magnitudes(torque) <= noise) & (unequal <= pairs.eps**0.5 * steepest)
         results.append(jnp.where(tied | spanned | (gaps == 0), 0, torque))
         gradient.append(quotient(results[-1], gaps, gaps != 0))
         # What a tie drops, and what rounding does to a quotient that is kept.
-        lost = quotient(jnp.where(tied, abs(torque), pairs.eps * size), abs(gaps), gaps != 0)
+        lost = quotient(jnp.where(tied, magnitudes(torque), pairs.eps * size), abs(gaps), gaps != 0)
         errors.append(jnp.where(close & ~spanned, lost + tied * unequal, 0))
         undefined |= (tied & ~spanned & (gaps == 0)).any((-2, -1))
     unit = _largest(*gradient)

@@ -21,7 +21,7 @@ from . import schur_forms
 from .hessenberg import Reduction, Similarity
 from .implicit import commutator, on_diagonal, solution, to_basis
 from .lowering import Site
-from .masks import offsets
+from .masks import diagonal, offsets
 from .matmul import matmul
 from .rearrange import adjoint
 from .routine import Arrays, Tangents, Typed
@@ -45,7 +45,8 @@ def large_first(a: jax.Array) -> tuple[jax.Array, jax.Array]:
     filled &= inner[..., None] & inner[..., None, :]
     nested = (inner & ~(filled.any(-1) & filled.any(-2))).any(-1, keepdims=True)
     below = largest(jnp.tril(sizes, -2), -2, -1)
-    grades = isolation.grades(largest(sizes, -1), largest(sizes, -2), below)
+    rows, cols = largest(sizes, -1), largest(sizes, -2)
+    grades = isolation.grades(rows, cols, magnitudes(diagonal(a)), below)
     order = jnp.argsort(jnp.select([nested, last, first], [0, jnp.inf, -jnp.inf], grades))
     a = jnp.take_along_axis(local.permute(a, order), order[..., None, :], -1, mode="clip")
     return a, jnp.argsort(order)

@@ -46,7 +46,8 @@ def _eigvals(library: Any, a: Any, b: Any, unit: Any) -> Results:
         x = a / unit + _identity(a)
         total = (x @ x @ x).diagonal().sum()
         # A Jordan block has no gradient, though stock JAX's is right along triangular directions.
-        defective = np.linalg.matrix_rank(np.linalg.eig(x.value.astype(complex))[1]) < len(x.value)
+        vectors = (np.linalg.eig(y.value.astype(complex))[1] for y in (x, a / unit))
+        defective = any(np.linalg.matrix_rank(v) < len(v) for v in vectors)
         return {"sum((1 + w)^3)": total * np.nan if defective and len(a.terms) > 1 else total}
     return {"sum((1 + w)^3)": ((1 + library.eigvals(a) / unit) ** 3).sum()}
 
