@@ -1,14 +1,18 @@
 """The tile kernels, at sizes that reach each branch of a GPU's own. CPUs run smaller ones."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 import scipy.linalg
 
+from jax_plugins.distlinalg._algorithms import orthonormal
 from jax_plugins.distlinalg._api.arguments import DTYPES
-from jax_plugins.distlinalg._conformance.matrices import adjoint, positive, random
+from jax_plugins.distlinalg._conformance.matrices import adjoint, positive, random, unitary
 from jax_plugins.distlinalg._kernels import Buffer, NativeKernels, schur
 from jax_plugins.distlinalg._kernels.failures import first_bad
+from jax_plugins.distlinalg._layout import Grid, Matrix
 from jax_plugins.distlinalg._providers import local
 
 
@@ -87,8 +91,11 @@ def test_small_inverses(kernels, dtype, n):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
 @pytest.mark.parametrize("lower", [False, True])
-@pytest.mark.parametrize("n", [1, 32, 33, 301])
+@pytest.mark.parametrize("n", [1, 32, 33, 301, 3100])
 def test_cholesky_of_one_triangle(kernels, dtype, lower, n):
+    if n > 3000 and (dtype == "complex128" or not kernels.on_gpu):
+        pytest.skip("only a GPU's real kernel takes this order in halves")
+
     @jax.jit
     def factor(a):
         tile = Buffer(a if lower else a.conj().T)
@@ -122,6 +129,37 @@ def test_products_with_a_few_vectors(kernels, dtype, columns):
     found, a = jax.jit(products)(a, x, y), a.astype(complex)
     for ours, exact in zip(found, (y - 2 * a @ x, adjoint(a) @ y), strict=True):
         assert abs(np.asarray(ours) - exact).max() < 16 * np.finfo(dtype).eps * abs(exact).max()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_split_product_with_a_traced_beta(kernels, dtype):
+    a, b, c = random((3, 200, 200), dtype)
+
+    def update(terms, beta):
+        target, split = Buffer(c), dataclasses.replace(kernels, terms=terms)
+        split.gemm(1, Buffer(a / 1e4).whole, Buffer(b).whole, target.whole, beta=beta)
+        return target.array
+
+    found = np.asarray(jax.jit(update)(np.int32(1), np.float32(-0.3)))
+    assert abs(found - (a / 1e4 @ b - 0.3 * c)).max() < 1e-5
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_polishing_keeps_zeros_and_small_entries(kernels, dtype):
+    eps, n = np.finfo(dtype).eps, 45
+    q = scipy.linalg.block_diag(
+        unitary(30, 20, dtype), [[1, -1e-25], [1e-25, 1]], unitary(40, n - 22, dtype)
+    )
+    q = (q * (1 + 1000 * eps * random(q.shape))).astype(dtype)
+
+    def polish(q):
+        tiles = Matrix.whole(q, Grid((), 1, 1)).cyclic(8)
+        return orthonormal.polished(tiles, kernels).replicated().local
+
+    found = np.asarray(jax.jit(polish)(q)).astype(complex)
+    assert abs(adjoint(found) @ found - np.eye(n)).max() < 4 * eps
+    assert ((found == 0) == (q == 0)).all()
+    np.testing.assert_allclose(found[30:32, 20:22], q[30:32, 20:22], rtol=4000 * eps)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -9,7 +9,7 @@ import scipy.linalg
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg import _plan
-from jax_plugins.distlinalg._algorithms import refinement, residuals, tsqr
+from jax_plugins.distlinalg._algorithms import forecast, low_precision, refinement, residuals, tsqr
 from jax_plugins.distlinalg._api.arguments import DTYPES
 from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.checks import (
@@ -92,6 +92,22 @@ def test_refinement_hides_no_failure(fast, assume_a):
     a[3, :2, :2] = [[1, x], [x, x * x - 1e-12]] if assume_a == "pos" else [[1, x], [0.75, 0.75 * x]]
     a[4, 0, 0] = 1
     assert np.isnan(fast.each(lambda a, b: dl.solve(a, b, assume_a=assume_a), a, b)).all()
+
+
+@pytest.mark.parametrize("assume_a", ["pos", "gen"])
+def test_refinement_gives_up_where_the_first_pivots_fall_steadily(
+    fast, no_direct_solve, monkeypatch, assume_a
+):
+    """Not for a kernel, whose pivots fall further."""
+    monkeypatch.setattr(forecast, "_PARTS", 8)
+    monkeypatch.setattr(low_precision.Preconditioner, "most_fall", (0, 6))
+    monkeypatch.setattr(low_precision.ByCholesky, "most_fall", (1, 3))
+    n, draw = 512, np.random.default_rng(0).permutation
+    t, spectra = random((n,)), (draw(np.geomspace(1, c, n // 2 + 1)) for c in (1e-4, 0.1))
+    kernel = np.exp(-((t[:, None] - t) ** 2)) + 1e-2 * np.eye(n)
+    a = np.stack([*(scipy.linalg.toeplitz(np.fft.irfft(w, n)) for w in spectra), kernel])
+    x = fast.each(lambda a, b: dl.solve(a, b, assume_a=assume_a), a, random((3, n)))
+    assert np.isfinite(x).all(1).tolist() == [False, True, True]
 
 
 def markov_systems(dtype):

@@ -35,6 +35,15 @@ void Backend::Trsm(Side side, double alpha, Triangle t, Matrix b) {
   Trsm(side, 1, {of_t(second, second), t.lower, t.unit}, of_b(second));
 }
 
+Matrix Backend::Eliminate(Matrix a, bool lower, int64_t order) {
+  const int64_t rest = a.rows - order;
+  const Matrix tile = a.Block(0, order, 0, order), left = a.Block(order, rest, order, rest);
+  const Matrix panel = lower ? a.Block(order, rest, 0, order) : a.Block(0, order, order, rest);
+  Trsm(lower ? Side::kRight : Side::kLeft, 1, {{tile, true}, lower, false}, panel);
+  Herk(-1, {panel, !lower}, lower, left);
+  return left;
+}
+
 void Backend::AssignEach(int64_t count, Matrix source, int64_t source_step, Matrix target,
                          int64_t target_step) {
   for (; count > 0; --count, source.data += source_step, target.data += target_step) {

@@ -95,6 +95,8 @@ class Backend {
   void Trsm(Side side, double alpha, Triangle t, Matrix b);
   // a = l l^H or u^H u, on that triangle
   virtual void Potrf(Matrix a, bool lower, int32_t* info) = 0;
+  // The Schur complement, in place, of a leading tile of this order that Potrf has factored.
+  Matrix Eliminate(Matrix a, bool lower, int64_t order);
   // LAPACK's factorizations, of a matrix with at least as many rows as columns
   virtual void Getrf(Matrix a, int64_t* pivots) = 0;
   virtual void Geqrf(Matrix a, void* tau) = 0;

@@ -1,5 +1,6 @@
 #include "xla_ext/common/tiles.h"
 
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -79,7 +80,10 @@ bool Lower(const TileCall& call) { return call.Has("lower") && call.Get<bool>("l
 
 void TileGemm(TileCall& call) {
   const Factors p(call);
-  const double alpha = call.Get<double>("alpha"), beta = call.Get<double>("beta");
+  const double alpha = call.Get<double>("alpha");
+  const double beta = call.Has("beta_bits")
+                          ? std::bit_cast<float, int32_t>(call.Scalar("beta_bits"))
+                          : call.Get<double>("beta");
   const int terms = call.Terms();
   call.Begin(/*fills=*/beta == 0 && !p.empty());
   if (p.empty() || p.Fuse(call, terms, alpha, beta)) return;

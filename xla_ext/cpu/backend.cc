@@ -164,14 +164,10 @@ class CpuBackend : public Backend {
     if (a.rows <= kLargestHerk) {
       return lapack_.potrf[a.type](Fill(lower), Int(a.rows), a.data, Int(a.ld), info);
     }
-    const int64_t h = a.rows / 2, rest = a.rows - h;
-    const Matrix first = a.Block(0, h, 0, h), second = a.Block(h, rest, h, rest);
-    const Matrix panel = lower ? a.Block(h, rest, 0, h) : a.Block(0, h, h, rest);
-    Potrf(first, lower, info);
+    const int64_t h = a.rows / 2;
+    Potrf(a.Block(0, h, 0, h), lower, info);
     if (*info != 0) return;
-    Trsm(lower ? Side::kRight : Side::kLeft, 1, {{first, true}, lower, false}, panel);
-    Herk(-1, {panel, !lower}, lower, second);
-    Potrf(second, lower, info);
+    Potrf(Eliminate(a, lower, h), lower, info);
     if (*info != 0) *info += h;
   }
 

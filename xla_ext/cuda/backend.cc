@@ -20,15 +20,15 @@ namespace {
 constexpr int64_t kLargestBatchedOrder = 1024;
 // Batched routines put the batch on a grid dimension that is limited to 16 bits.
 constexpr int64_t kLongestBatch = 65535;
-// Triangular solves go vector by vector for few sides. Complex ones with many sides are halved down
-// to this order, so that fused products do the rest.
-constexpr int64_t kFewSides = 4, kManySides = 512, kComplexTriangle = 256;
+// Complex triangular solves with many sides are halved down to this order, so that fused products
+// do the rest.
+constexpr int64_t kManySides = 512, kComplexTriangle = 256;
 
 // Where our own kernels are faster than the libraries'.
 constexpr int64_t kLargestOwnCholesky = 3072, kLeastNarrowSide = 1024;
 
 bool OwnKernel(Type type, int64_t sides) {
-  return !IsComplex(type) && (Stream::OnHopper() ? sides > kFewSides : sides >= kManySides);
+  return !IsComplex(type) && (Stream::OnHopper() ? sides > 1 : sides >= kManySides);
 }
 
 bool Narrow(const Operand& a, const Matrix& c) {
@@ -169,20 +169,18 @@ class CudaBackend : public Backend {
                                 .entry_stride = step * entry,
                                 .side_stride = next,
                                 .count = sides});
-    } else if (alpha == 1 && sides <= kFewSides) {
+    } else if (alpha == 1 && sides == 1) {
       // No operation of BLAS conjugates a triangle alone, so the vector is conjugated, twice.
-      auto conjugate = [&](char* x) {
+      auto conjugate = [&] {
         if (left || op != CUBLAS_OP_C) return;
-        DISTLINALG_CALL(Cublas, scal[b.type], blas_, a.rows, Scalar(b.type, -1).get(), x + size / 2,
-                        2 * entry);
+        DISTLINALG_CALL(Cublas, scal[b.type], blas_, a.rows, Scalar(b.type, -1).get(),
+                        b.data + size / 2, 2 * entry);
       };
       const auto form = left ? op : transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-      for (char* x = b.data; x < b.data + sides * next * size; x += next * size) {
-        conjugate(x);
-        DISTLINALG_CALL(Cublas, trsv[b.type], blas_, Fill(t.lower), form, diagonal, a.rows, a.data,
-                        a.ld, x, entry);
-        conjugate(x);
-      }
+      conjugate();
+      DISTLINALG_CALL(Cublas, trsv[b.type], blas_, Fill(t.lower), form, diagonal, a.rows, a.data,
+                      a.ld, b.data, entry);
+      conjugate();
     } else {
       DISTLINALG_CALL(Cublas, trsm[b.type], blas_, left ? CUBLAS_SIDE_LEFT : CUBLAS_SIDE_RIGHT,
                       Fill(t.lower), op, diagonal, b.rows, b.cols, Scalar(b.type, alpha).get(),
@@ -191,8 +189,14 @@ class CudaBackend : public Backend {
   }
 
   void Potrf(Matrix a, bool lower, int32_t* info) override {
-    if (!IsComplex(a.type) && a.rows <= kLargestOwnCholesky && Stream::OnHopper()) {
-      return FactorOnChip(a, lower, info);
+    if (!IsComplex(a.type) && a.rows <= 2 * kLargestOwnCholesky && Stream::OnHopper()) {
+      const int64_t leaf = Substitution::kTensorOrder;
+      const int64_t first =
+          a.rows > kLargestOwnCholesky ? ((a.rows - 1) / (2 * leaf) + 1) * leaf : a.rows;
+      Zero(info, sizeof(*info));
+      FactorOnChip(a.Block(0, first, 0, first), lower, 0, info);
+      if (first < a.rows) FactorOnChip(Eliminate(a, lower, first), lower, first, info);
+      return;
     }
     const cudaDataType type = DataType(a.type);
     // cuSOLVER takes up to twice as long on the upper triangle.
@@ -308,17 +312,22 @@ class CudaBackend : public Backend {
     if (!Stream::OnHopper()) {
       return Launch(Typed("Substitute", type), (p.count - 1) / p.kThreads + 1, p.kThreads, p);
     }
-    const int processors = Stream::Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    int warps = std::min<int64_t>((p.count - 1) / (8 * processors) + 1, p.kTensorOrder / kWarpSize);
-    void* arguments[] = {&p, &warps};
-    stream_.LaunchPacked(Typed("SubstituteOnTensorCores", type).c_str(),
-                         (p.count - 1) / (8 * warps) + 1, p.kTensorOrder, arguments,
-                         Kernels::kHopper);
+    // Smaller blocks end sooner, while there is a multiprocessor for each.
+    const bool few = p.count <= 16 * Stream::Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    few ? SubstituteOnTensorCores<16>(type, p) : SubstituteOnTensorCores<32>(type, p);
   }
 
-  void FactorOnChip(Matrix a, bool lower, int32_t* info) {
-    Cholesky p{a.data, a.ld, lower, static_cast<int>(a.rows), info};
-    Zero(info, sizeof(*info));
+  template <int kSides>
+  void SubstituteOnTensorCores(Type type, Substitution p) {
+    using Tile = SubstitutionTile<kSides>;
+    const std::string name = "Substitute" + std::to_string(kSides) + "Sides";
+    void* arguments[] = {&p};
+    stream_.LaunchPacked(Typed(name.c_str(), type).c_str(), (p.count - 1) / kSides + 1,
+                         Tile::kThreads, arguments, Kernels::kHopper, Tile::kCount * sizeof(Tile));
+  }
+
+  void FactorOnChip(Matrix a, bool lower, int rows_before, int32_t* info) {
+    Cholesky p{a.data, a.ld, lower, static_cast<int>(a.rows), rows_before, info};
     p.board = Workspace(p.BoardBytes());
     stream_.Fill(p.board, 0xff, p.BoardBytes());
     void* arguments[] = {&p};

@@ -232,7 +232,8 @@ class CholeskyBlock {
   // `info` begins as zero, and gets the least row that fails.
   void Finish(double pivot, int row) const {
     if (pivot > 0 || row >= p_.order) return;
-    if (atomicCAS(p_.info, 0, row + 1) != 0) atomicMin(p_.info, row + 1);
+    const int info = p_.rows_before + row + 1;
+    if (atomicCAS(p_.info, 0, info) != 0) atomicMin(p_.info, info);
   }
 
   const Cholesky& p_;

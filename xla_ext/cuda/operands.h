@@ -22,7 +22,7 @@ constexpr int kFlipThreads = 256;
 // l x = alpha b, in place, for a real lower triangle. Negative strides give an upper one.
 struct Substitution {
   static constexpr int kOrder = 64, kThreads = 128;  // for substitute.cuh
-  static constexpr int kTensorOrder = 256;  // and as many threads, for tensor_substitute.cuh
+  static constexpr int kTensorOrder = 256;           // for tensor_substitute.cuh
 
   const void* triangle;
   Index row_stride, col_stride;
@@ -31,6 +31,16 @@ struct Substitution {
   double alpha;
   void* sides;
   Index entry_stride, side_stride, count;
+};
+
+// What each warp of tensor_substitute.cuh has in shared memory.
+template <int kSides>
+struct SubstitutionTile {
+  static constexpr int kRows = 16, kCount = Substitution::kTensorOrder / kRows;
+  static constexpr int kThreads = 32 * kCount;
+
+  double diagonal[kRows][kRows];     // by columns, with -1 / l(i, i) on its own diagonal
+  double solved[kRows][kSides + 4];  // -x, padded for the banks
 };
 
 // a = l l^T or u^T u in place, for a real column-major matrix.
@@ -44,8 +54,8 @@ struct Cholesky {
   void* matrix;
   Index ld;
   bool lower;
-  int order;
-  int* info;
+  int order, rows_before;
+  int* info;    // counts those earlier rows too
   void* board;  // BoardBytes() of ones, where blocks post their patches and draw their tickets
 };
 

@@ -1,99 +1,158 @@
 // Substitution with a real triangle on tensor cores, in double precision.
 //
-// A warp holds 8 right-hand sides in registers, as columns. A step solves for 8
-// entries and subtracts their terms from the rest, while the triangle's next 8 columns are fetched.
+// A block has a few groups of 8 right-hand sides, and each of its warps holds a tile of 16 rows of
+// them in registers. A warp subtracts the terms of each earlier tile as soon as that is ready, and
+// then solves for its own, with a lane to each side.
+//
+// Rows and sides past the end repeat the last ones. They reach no others, and are not stored.
 #ifndef XLA_EXT_CUDA_TENSOR_SUBSTITUTE_CUH_
 #define XLA_EXT_CUDA_TENSOR_SUBSTITUTE_CUH_
 
+#include "xla_ext/cuda/barrier.cuh"
 #include "xla_ext/cuda/mma.cuh"
 #include "xla_ext/cuda/operands.h"
 
 namespace distlinalg {
 
-// Only so many `warps` of a block have sides. All help to fetch.
-template <typename R>
-void SubstituteOnTensorCores(const Substitution& p, int warps) {
-  constexpr int kOrder = Substitution::kTensorOrder, kTiles = kOrder / 16;
-  __shared__ __align__(16) double columns[2][kOrder][8], reciprocals[kOrder], heads[kOrder][2];
-  const int t = threadIdx.x, lane = t % 32, pair = 2 * (t % 4);
-  const Index first_side = Index{blockIdx.x} * 8 * warps + t / 32 * 8;
-  const int sides = t / 32 < warps ? min(p.count - first_side, Index{8}) : 0;
-  const R* triangle = static_cast<const R*>(p.triangle);
-  R* b = static_cast<R*>(p.sides) + first_side * p.side_stride;
+template <typename R, int kSides>
+class SubstitutionWarp {
+  using Tile = SubstitutionTile<kSides>;
+  static constexpr int kRows = Tile::kRows, kGroups = kSides / 8;
+
+ public:
+  explicit SubstitutionWarp(const Substitution& p)
+      : p_(p),
+        lane_(threadIdx.x % 32),
+        mine_(__shfl_sync(~0u, threadIdx.x / 32, 0)),
+        top_(kRows * mine_),
+        sides_(min(p.count - Index{blockIdx.x} * kSides, Index{kSides})) {}
+
+  void Run() {
+    extern __shared__ __align__(16) char memory[];
+    __shared__ Barrier ready[Tile::kCount];
+    Tile* tiles = reinterpret_cast<Tile*>(memory);
+    if (lane_ == 0) ready[mine_].Start(32);
+    __syncthreads();
+    if (top_ >= p_.order) return;
+    Tile& tile = tiles[mine_];
+    Load(tile);
+#pragma unroll 1
+    for (int k = 0; k < mine_; ++k) {
+      R terms[2][4];
+      Fetch(terms, k);
+      ready[k].Wait(0);
+      Add(terms, tiles[k]);
+    }
+    EachPair([&](double2& pair, int row, int side) {
+      reinterpret_cast<double2&>(tile.solved[row][side]) = pair;
+    });
+    __syncwarp();
+    if (lane_ < kSides) Solve(tile);
+    ready[mine_].Arrive();
+    __syncwarp();
+    Store(tile);
+  }
+
+ private:
+  int Within(int row) const { return min(row, p_.order - 1); }
+
+  const R* Row(int row, int col) const {
+    const Index place = Within(top_ + row) * p_.row_stride + col * p_.col_stride;
+    return static_cast<const R*>(p_.triangle) + place;
+  }
+
+  R& Given(int row, int side) const {
+    const Index column = Index{blockIdx.x} * kSides + side;
+    return static_cast<R*>(p_.sides)[row * p_.entry_stride + column * p_.side_stride];
+  }
+
+  // Calls f(two neighbours, their row, the first one's side) for what this lane has of the tile.
+  template <typename F>
+  void EachPair(F f) {
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      f(x_[group].upper, lane_ / 4, 8 * group + lane_ % 4 * 2);
+      f(x_[group].lower, lane_ / 4 + 8, 8 * group + lane_ % 4 * 2);
+    }
+  }
 
   // What is read above the diagonal is never used.
-  R next[8] = {};
-  const R* source = triangle + t / 8 * p.row_stride + t % 8 * p.col_stride;
-  auto fetch = [&](int first) {
-    const int rows = first + t % 8 < p.order ? p.order - first - t / 8 : 0;
-    const R* from = source;
+  void Load(Tile& tile) {
+    const int i = lane_ % kRows, j = lane_ / kRows;
+    R entries[kRows / 2];
 #pragma unroll
-    for (int i = 0; i < 8; ++i, from += 32 * p.row_stride) {
-      if (32 * i < rows) next[i] = *from;
-    }
-    source += 8 * (p.row_stride + p.col_stride);
-  };
-  fetch(0);
-  Tall x[kTiles];  // from the diagonal on: shifting keeps it in registers
-  const R* given = b + lane / 4 * p.entry_stride + pair * p.side_stride;
+    for (int k = 0; k < kRows; k += 2) entries[k / 2] = *Row(i, Within(top_ + j + k));
+    EachPair([&](double2& pair, int row, int side) {
+      row = Within(top_ + row);
+      pair = {Given(row, min(side, sides_ - 1)), Given(row, min(side + 1, sides_ - 1))};
+    });
 #pragma unroll
-  for (int i = 0; i < 2 * kTiles; ++i, given += 8 * p.entry_stride) {
-    const int count = 8 * i + lane / 4 < p.order ? sides - pair : 0;
-    (i % 2 ? x[i / 2].lower : x[i / 2].upper) = {count > 0 ? given[0] : 0,
-                                                 count > 1 ? given[p.side_stride] : 0};
+    for (int k = 0; k < kRows; k += 2) tile.diagonal[j + k][i] = entries[k / 2];
+    __syncwarp();
+    if (j == 0) tile.diagonal[i][i] = p_.unit ? -1 : -1 / tile.diagonal[i][i];
   }
-  reciprocals[t] = t < p.order && !p.unit ? 1.0 / triangle[t * (p.row_stride + p.col_stride)] : 1;
 
-  // A lane solves for the 8 entries of one side, and keeps two.
-  b += lane / 4 * p.side_stride + pair * p.entry_stride;
-  const int length = lane / 4 < sides ? p.order - pair : 0;
-  auto* head = reinterpret_cast<double (*)[8]>(heads[t - lane]);
-#pragma unroll 1
-  for (int start = 0; start < p.order; start += 16) {
+  // This lane's part of the triangle's tile in my rows and in tile column k.
+  void Fetch(R (&terms)[2][4], int k) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int first = start + 8 * half;
-      double (*l)[8] = columns[half];
+      const R* from = Row(8 * half + lane_ / 4, kRows * k + lane_ % 4);
 #pragma unroll
-      for (int i = 0; i < 8; ++i) l[t / 8 + 32 * i][t % 8] = next[i];
-      __syncthreads();
-      fetch(first + 8);
-      if (sides <= 0) continue;
-      const double2 own = half ? x[0].lower : x[0].upper;
-      head[pair][lane / 4] = own.x, head[pair + 1][lane / 4] = own.y;
-      __syncwarp();
-      double y[8];
-      double2 solved;
-#pragma unroll
-      for (int j = 0; j < 8; ++j) y[j] = head[lane / 4][j];
-#pragma unroll
-      for (int j = 0; j < 8; ++j) {
-        y[j] *= reciprocals[first + j];
-#pragma unroll
-        for (int i = j + 1; i < 8; ++i) y[i] -= l[i][j] * y[j];
-        if (j / 2 <= t % 4) (j % 2 ? solved.y : solved.x) = -y[j];
-      }
-      if (first < length) b[0] = -p.alpha * solved.x;
-      if (first + 1 < length) b[p.entry_stride] = -p.alpha * solved.y;
-      b += 8 * p.entry_stride;
-      const auto piece = [&](int row) { return reinterpret_cast<const double2*>(l[row])[lane]; };
-#pragma unroll
-      for (int i = half; i < kTiles; ++i) {
-        if (i % 4 == 0 && start + 16 * i >= p.order) break;
-        const int row = 16 * i - 8 * half;
-        x[i - half] = AddProduct(x[i], {piece(row), piece(row + 8)}, solved);
-      }
+      for (int e = 0; e < 4; ++e, from += 4 * p_.col_stride) terms[half][e] = *from;
     }
   }
-}
 
-#define DISTLINALG_SUBSTITUTE_KERNEL(letter, R)                               \
-  extern "C" __global__ void __launch_bounds__(Substitution::kTensorOrder, 1) \
-      SubstituteOnTensorCores##letter(Substitution p, int warps) {            \
-    SubstituteOnTensorCores<R>(p, warps);                                     \
+  void Add(const R (&terms)[2][4], const Tile& earlier) {
+#pragma unroll
+    for (int e = 0; e < 2 * kGroups; ++e) {
+      const int group = e % kGroups, k = e / kGroups * 2;
+      const auto b = [&](int k) {
+        return earlier.solved[4 * k + lane_ % 4][8 * group + lane_ / 4];
+      };
+      const Tall a{{terms[0][k], terms[0][k + 1]}, {terms[1][k], terms[1][k + 1]}};
+      x_[group] = AddProduct(x_[group], a, {b(k), b(k + 1)});
+    }
   }
-DISTLINALG_SUBSTITUTE_KERNEL(S, float)
-DISTLINALG_SUBSTITUTE_KERNEL(D, double)
+
+  void Solve(Tile& tile) const {
+    double z[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) z[i] = tile.solved[i][lane_];
+#pragma unroll
+    for (int j = 0; j < kRows; ++j) {
+      z[j] *= tile.diagonal[j][j];
+#pragma unroll
+      for (int i = j + 1; i < kRows; ++i) z[i] += tile.diagonal[j][i] * z[j];
+    }
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) tile.solved[i][lane_] = z[i];
+  }
+
+  // In the order of memory.
+  void Store(const Tile& tile) const {
+#pragma unroll 4
+    for (int e = lane_; e < kRows * kSides; e += 32) {
+      const bool across = p_.side_stride == 1;
+      const int row = across ? e / kSides : e % kRows, side = across ? e % kSides : e / kRows;
+      if (top_ + row >= p_.order || side >= sides_) continue;
+      Given(top_ + row, side) = -p_.alpha * tile.solved[row][side];
+    }
+  }
+
+  const Substitution& p_;
+  const int lane_, mine_, top_, sides_;
+  Tall x_[kGroups];
+};
+
+#define DISTLINALG_SUBSTITUTE_KERNEL(letter, R, sides)                               \
+  extern "C" __global__ void __launch_bounds__(SubstitutionTile<sides>::kThreads, 2) \
+      Substitute##sides##Sides##letter(const __grid_constant__ Substitution p) {     \
+    SubstitutionWarp<R, sides>(p).Run();                                             \
+  }
+DISTLINALG_SUBSTITUTE_KERNEL(S, float, 16)
+DISTLINALG_SUBSTITUTE_KERNEL(D, double, 16)
+DISTLINALG_SUBSTITUTE_KERNEL(S, float, 32)
+DISTLINALG_SUBSTITUTE_KERNEL(D, double, 32)
 
 }  // namespace distlinalg
 

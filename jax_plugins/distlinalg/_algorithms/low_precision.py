@@ -34,6 +34,8 @@ class Preconditioner:
     exact: NativeKernels
 
     hermitian = False
+    # The largest `forecast.pivot_fall` for which one term is the best choice, and three are of use.
+    most_fall = 0.0, 22.0
 
     def entered(self, a: Matrix, order: Any = None) -> Factors:
         return Factors(pad_diagonal(self.tiling.enter(a)), order)
@@ -78,13 +80,16 @@ class _Rows:
         tame &= (terms == 1) & self.exact.on_gpu
         by_product, by_solve = (a.cols.after(k).when(sound & c) for c in (tame, ~tame))
         here, kernels = a.rows.at(k), self.kernels(k)
-        kernels.gemm(1, inverse.whole.H, a[here, by_product], a[here, by_product], beta=0)
+        # Most of a tame inverse is a multiple of the identity, whose part need not be rounded.
+        shift, row = inverse.array.diagonal().real.mean(), a[here, by_product]
+        rest = Buffer(inverse.array - shift * jnp.eye(len(u_kk), dtype=a.dtype))
+        kernels.gemm(1, rest.whole.H, row, row, beta=shift)
         kernels.trsm(diagonal.H, a[here, by_solve])
         kernels.copy(inverse.whole, a[here, a.cols.at(k)])
 
 
 class ByCholesky(Preconditioner):
-    hermitian = True
+    hermitian, most_fall = True, (4.2, 9.5)
 
     def factor(self, a: Matrix, terms: Index) -> tuple[Factors, jax.Array, Index]:
         matrix = self.entered(a).tiles

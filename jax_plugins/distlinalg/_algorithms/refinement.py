@@ -26,7 +26,7 @@ from .._jax.buffers import after
 from .._jax.phases import phase
 from .._kernels.scaling import magnitudes
 from .._layout import Index, Matrix
-from . import residuals
+from . import forecast, residuals
 from .low_precision import Factors, Preconditioner, single
 from .residuals import moduli
 
@@ -242,6 +242,10 @@ def solve(
     # Within these bounds, nothing that matters to a residual underflows or overflows.
     reach = 2.0 ** (limits.maxexp // 4)
     in_range = jnp.array([(1 / reach < s) & (s < reach) for s in (left, right)]).all()
+    fall = forecast.pivot_fall(a, left, right, low, method.exact, hermitian=method.hermitian)
+    first_terms = jnp.select(
+        [~in_range | (fall > method.most_fall[1]), fall > method.most_fall[0]], [0, 3], terms
+    )
 
     def attempt(state: Any) -> Any:
         terms, x, *_ = state
@@ -258,7 +262,7 @@ def solve(
 
     layout = method.tiling.layout(a)
     start = (
-        jnp.where(in_range, terms, 0),
+        first_terms,
         jnp.zeros_like(b.local),
         jnp.bool_(False),
         jnp.zeros((), limits.dtype),

@@ -21,7 +21,7 @@ from .._jax.phases import phase
 from .._kernels import Buffer, NativeKernels, eigensolver, scaling, sweep
 from .._kernels.spectra import SVD
 from .._layout import Grid, Index, Layout, Matrix
-from . import band, grading, householder, lu
+from . import band, grading, householder, lu, orthonormal
 from .tiled import Tiled
 
 
@@ -102,7 +102,10 @@ class TwoStages:
         if not self.vectors:
             return values, None
         x = Matrix(self._apply_bulges(q, z.astype(q.dtype)), columns, grid).cyclic(self.block)
-        return values, householder.apply(q.matrix(), tau, x, self.kernels, shift=shift)
+        x = householder.apply(q.matrix(), tau, x, self.kernels, shift=shift)
+        # Q2 leaves the vectors up to three times less orthogonal than one GPU's library does.
+        cheap = self.kernels.on_gpu and grid.size == 1
+        return values, orthonormal.polished(x, self.kernels) if cheap else x
 
     @phase("apply_bulges")
     def _apply_bulges(self, q: Tiled, z: jax.Array) -> jax.Array:

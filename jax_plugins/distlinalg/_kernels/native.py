@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._jax.buffers import unfused
 from .._layout import Index, TileRange, ceil_div
 from .interface import Buffer, Window, enclosing_sweeps, plain_gram
 
@@ -112,9 +113,16 @@ class NativeKernels:
         )
         return call(*operands, peers=np.int64(self.peers), **attributes)
 
-    def gemm(self, alpha: float, a: Window, b: Window, c: Window, *, beta: float = 1) -> None:
-        flips: dict[str, Any] = {"adjoint_a": a.adjoint, "adjoint_b": b.adjoint}
-        self.call("gemm", a, b, c, alpha=np.float64(alpha), beta=np.float64(beta), **flips)
+    def gemm(
+        self, alpha: float, a: Window, b: Window, c: Window, *, beta: float | jax.Array = 1
+    ) -> None:
+        """A split product's `beta` may be traced, in single precision."""
+        more: dict[str, Any] = {"adjoint_a": a.adjoint, "adjoint_b": b.adjoint}
+        if isinstance(beta, jax.Array):
+            more["indices"] = {"beta_bits": beta.view(jnp.int32)}
+        else:
+            more["beta"] = np.float64(beta)
+        self.call("gemm", a, b, c, alpha=np.float64(alpha), **more)
 
     def half_product(self, a: jax.Array, corner: jax.Array, x: jax.Array) -> list[jax.Array]:
         """On a GPU, from half of a block of a Hermitian matrix, and two whole columns x.
@@ -179,7 +187,9 @@ class NativeKernels:
             target.array = a.at[places].set(rows, mode="drop")
 
     def duplicate(self, x: jax.Array) -> jax.Array:
-        """On a CPU this is faster than XLA's own copy, which takes its new memory page by page."""
+        """XLA's own copy takes a CPU's memory page by page, and on a GPU fuses with no check."""
+        if self.on_gpu:
+            return unfused(x)
         target = Buffer.zeros(x.shape, x.dtype)
         self.copy(Buffer(x).whole, target.whole)
         return target.array

@@ -17,7 +17,7 @@ _TILED_ORDER, _HOPPER_TILED_ORDER = 16384, 6144
 # From this order on, a low-precision factor and refinement beat Cholesky; from 1.5 times it, LU.
 # A GPU's complex matrices begin at two thirds of that.
 REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
-_TILED_QR_ORDER = 512  # from which QR in tiles beats cuSOLVER's
+_TILED_QR_ORDER = 512  # from which QR in tiles beats cuSOLVER's; twice that for a complex matrix
 _WIDENED_ORDER = 2048  # Below it, double precision costs a single-precision iteration no time.
 _FUSED_ORDER = 2048  # from which a product of split factors beats a native one
 _COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
@@ -68,10 +68,12 @@ def tiled_cholesky_pays(problem: Problem) -> bool:
 
 
 def tiled_qr_pays(problem: Problem) -> bool:
-    large = problem.machine.platform == "cuda" and min(problem.operands[0]) >= _TILED_QR_ORDER
+    batched = any(size != 1 for size in problem.batch)
+    least = _TILED_QR_ORDER * (2 if problem.dtype.kind == "c" and not batched else 1)
+    large = problem.machine.platform == "cuda" and min(problem.operands[0]) >= least
     # In double precision it gains little on cuSOLVER's, and may have over twice the error. But
     # jaxlib takes a batch to a far slower routine.
-    gains = fused(problem) or any(size != 1 for size in problem.batch)
+    gains = fused(problem) or batched
     return large and gains and problem.machine.hopper and fits(problem, 5)
 
 
@@ -106,11 +108,11 @@ def split_terms(problem: Problem, *, positive: bool) -> int:
         return 0
     (n, columns), platform = problem.operands[1], problem.machine.platform
     on_cpu, single = platform == "cpu", np.finfo(problem.dtype).bits == 32
-    least = REFINED_ORDERS[platform] * (1 if positive else 1.5)
-    least *= 2 / 3 if problem.dtype.kind == "c" and not on_cpu else 1
+    start = REFINED_ORDERS[platform] * (1 if positive else 1.5)
+    start *= 2 / 3 if problem.dtype.kind == "c" and not on_cpu else 1
     # For a derivative it leaves its factor and room for the direct method's, and iterates twice.
     factors = problem.results.count((n, n))
-    shards, least = _REFINEMENT_SHARDS + factors, least * (4 / 3 if factors else 1)
+    shards, least = _REFINEMENT_SHARDS + factors, start * (4 / 3 if factors else 1)
     if (
         n < least
         or not few_columns((n, columns))
@@ -118,8 +120,9 @@ def split_terms(problem: Problem, *, positive: bool) -> int:
         or not fits(problem, shards)
     ):
         return 0
-    # With many columns, fewer steps are worth a slower factorization.
-    return 1 if positive and not on_cpu and few_columns((n, 4 * columns - 3)) else 3
+    # With many columns, or at the least orders, fewer steps are worth a slower factorization.
+    steps_matter = not few_columns((n, 4 * columns - 3)) or (not single and n < 4 / 3 * start)
+    return 1 if positive and not on_cpu and not steps_matter else 3
 
 
 def partial_fractions_pay(placement: Placement) -> bool:

@@ -70,8 +70,9 @@ class Planner:
     def to_overwrite(self, a: Matrix) -> Matrix:
         """The first operand, in tiles that a factorization may work in."""
         way, kernels = self.placement.in_place, self.kernels
-        copied = self.problem.kept and way and way.tiles.local_shape == a.stored.shape
-        if copied and isinstance(kernels, NativeKernels) and not kernels.on_gpu:
+        one_gpu = self.placement.grid.size == 1 and self.machine.platform == "cuda"
+        stays = one_gpu or (way and way.tiles.local_shape == a.stored.shape)
+        if self.problem.kept and stays and isinstance(kernels, NativeKernels):
             a = a.with_local(kernels.duplicate(a.local))
         return self.tiling.enter(a)
 

@@ -227,8 +227,11 @@ class PositiveSystem(System):
         inverts = self.inverse or self.inverse_adjoint
         potri = inverts and plan.step("potri", "in place", cholesky.invert)
 
+        # Where refinement gives way, it has made a copy that only a GPU merges with this one.
+        enter = plan.to_overwrite if plan.machine.platform == "cuda" else tiling.enter
+
         def run(a: Matrix, b: Matrix | None = None) -> Solution:
-            c = tiling.enter(a)
+            c = enter(a)
             held, broken = read_first(c.stored, ~scaling.all_finite(c.stored))
             u, info, diagonal = cholesky.checked(c.with_local(held), potrf)
             x, inverse = potrs(u, b) if potrs and b else None, None
