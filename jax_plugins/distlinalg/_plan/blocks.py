@@ -58,7 +58,7 @@ def block_size(problem: Problem, grid: Grid) -> int:
     if aligned or (exact and (traits.overwrites or wanted <= _SMALLEST_BLOCK)):
         return (aligned or exact)[0]
     # Otherwise the least padding, which is up to a whole round of tiles.
-    step = 64 if wanted > 512 else 8 if wanted > _SMALLEST_BLOCK else 1
+    step = 64 if wanted > 1024 else 32 if wanted > 512 else 8 if wanted > _SMALLEST_BLOCK else 1
     sizes = range(wanted // step * step, wanted // 2, -step)
     return min(sizes, key=lambda size: ceil_div(order, size * longest) * size - size // 4)
 
