@@ -18,7 +18,13 @@ from jax_plugins.distlinalg._conformance.checks import (
     assert_small,
     norm,
 )
-from jax_plugins.distlinalg._conformance.matrices import adjoint, positive, random, unitary
+from jax_plugins.distlinalg._conformance.matrices import (
+    adjoint,
+    diagonal_matrix,
+    positive,
+    random,
+    unitary,
+)
 from jax_plugins.distlinalg._routines import factored
 
 pytestmark = [pytest.mark.composite, pytest.mark.distributed]
@@ -98,16 +104,21 @@ def test_refinement_hides_no_failure(fast, assume_a):
 def test_refinement_gives_up_where_the_first_pivots_fall_steadily(
     fast, no_direct_solve, monkeypatch, assume_a
 ):
-    """Not for a kernel, whose pivots fall further."""
+    """Not for a kernel or a low rank with a ridge, whose pivots fall further at first."""
     monkeypatch.setattr(forecast, "_PARTS", 8)
-    monkeypatch.setattr(low_precision.Preconditioner, "most_fall", (0, 6))
-    monkeypatch.setattr(low_precision.ByCholesky, "most_fall", (1, 3))
-    n, draw = 512, np.random.default_rng(0).permutation
-    t, spectra = random((n,)), (draw(np.geomspace(1, c, n // 2 + 1)) for c in (1e-4, 0.1))
+    for method in (low_precision.ByLU, low_precision.ByCholesky):
+        monkeypatch.setattr(method, "most_fall", (1, 3))
+    n = 512
+    t, features = random((n,)), random((n, n // 8))
+    pivots = np.exp(-np.outer([6, 2], np.arange(n) / n))
+    shared = np.sqrt(1 - pivots)
+    steady = shared[:, None] * shared[..., None] + diagonal_matrix(pivots)
     kernel = np.exp(-((t[:, None] - t) ** 2)) + 1e-2 * np.eye(n)
-    a = np.stack([*(scipy.linalg.toeplitz(np.fft.irfft(w, n)) for w in spectra), kernel])
-    x = fast.each(lambda a, b: dl.solve(a, b, assume_a=assume_a), a, random((3, n)))
-    assert np.isfinite(x).all(1).tolist() == [False, True, True]
+    a = np.stack([*steady, kernel, features @ features.T * (8 / n) + 0.1 * np.eye(n)])
+    if assume_a == "gen":
+        a = np.linalg.cholesky(a) @ scipy.linalg.hadamard(n)
+    x = fast.each(lambda a, b: dl.solve(a, b, assume_a=assume_a), a, random((4, n)))
+    assert np.isfinite(x).all(1).tolist() == [False, True, True, True]
 
 
 def markov_systems(dtype):

@@ -35,7 +35,7 @@ class Preconditioner:
 
     hermitian = False
     # The largest `forecast.pivot_fall` for which one term is the best choice, and three are of use.
-    most_fall = 0.0, 22.0
+    most_fall = 22.0, 22.0
 
     def entered(self, a: Matrix, order: Any = None) -> Factors:
         return Factors(pad_diagonal(self.tiling.enter(a)), order)

@@ -242,7 +242,7 @@ def solve(
     # Within these bounds, nothing that matters to a residual underflows or overflows.
     reach = 2.0 ** (limits.maxexp // 4)
     in_range = jnp.array([(1 / reach < s) & (s < reach) for s in (left, right)]).all()
-    fall = forecast.pivot_fall(a, left, right, low, method.exact, hermitian=method.hermitian)
+    fall = forecast.pivot_fall(a, left, right, method)
     first_terms = jnp.select(
         [~in_range | (fall > method.most_fall[1]), fall > method.most_fall[0]], [0, 3], terms
     )

@@ -74,6 +74,18 @@ def ginibre(n: int, dtype: str, mesh: Mesh, _: float) -> tuple[Any, Any]:
     return jax.jit(draw, out_shardings=made.sharding)(jax.random.key(0)), b
 
 
+def ridge(n: int, dtype: str, mesh: Mesh, condition: float) -> tuple[Any, Any]:
+    """The Gram matrix of 3 n / 4 normal samples, with a ridge that sets its condition number."""
+    samples, b = ginibre(n, dtype, mesh, 1)
+
+    @functools.partial(jax.jit, out_shardings=samples.sharding)
+    def build(x: jax.Array) -> jax.Array:
+        x *= jnp.arange(n) < 3 * n // 4
+        return dl.matmul(x, x.conj().T) + jnp.eye(n, dtype=dtype) / condition
+
+    return build(samples), b
+
+
 def many_sides(n: int, dtype: str, mesh: Mesh, condition: float, share: int = 8) -> tuple[Any, Any]:
     a, _ = positive(n, dtype, mesh, condition)
     shape = n, mesh.size * math.ceil(n / share / mesh.size)
