@@ -1,6 +1,6 @@
 """Draws the `auto` engine's speed-ups over the fastest peer. Needs matplotlib.
 
-tools/plot.py docs/results/h100.json docs/results/h100.svg
+tools/plot.py docs/results/h200.json docs/results/h200.svg
 """
 
 import json
