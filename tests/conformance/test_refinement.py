@@ -6,7 +6,7 @@ import scipy.linalg
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg import _plan
-from jax_plugins.distlinalg._conformance.matrices import positive, random
+from jax_plugins.distlinalg._conformance.matrices import adjoint, positive, random
 
 pytestmark = [pytest.mark.composite, pytest.mark.distributed]
 
@@ -103,3 +103,39 @@ def test_every_part_of_an_accepted_solution_is_right(refined_only, dtype, assume
     print({k: round(float(errors.get(k, -1)), 1) for k in names})
     assert all(error < 10 for error in errors.values()), errors
     assert not easy.keys() - accepted.keys()
+
+
+def nearly_singular(n, dtype):
+    """Semidefinite matrices, whose pivots are sound until shortly before they vanish."""
+    samples, t = random((n, 3 * n // 4), dtype), random((n, 8))
+    weights = abs(random((n, n)))
+    weights += weights.T
+    parts = weights * (np.arange(n)[:, None] % 2 == np.arange(n) % 2)
+    t[-5:] = t[:5]
+    return {
+        "Gram matrix": samples @ samples.conj().T / n,
+        "Laplacian": (np.diag(weights.sum(1)) - weights) / n,
+        "Laplacian of two parts": (np.diag(parts.sum(1)) - parts) / n,
+        "repeated points": np.exp(-np.linalg.norm(t[:, None] - t, axis=-1)),
+    }
+
+
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("complex128", marks=pytest.mark.extra)])
+def test_a_sudden_breakdown_is_mended_by_a_shift_that_hides_nothing(refined_only, dtype):
+    n, block = (1000, 128) if refined_only.on_gpu else (203, 32)
+    singular = np.stack(list(nearly_singular(n, dtype).values()))
+    singular = (singular + adjoint(singular)) / 2
+    a = np.concatenate([singular + ridge * np.eye(n) for ridge in (1e-10, -1e-10)])
+    b, count = random((len(a), n, 1), dtype), len(singular)
+    with dl.options(block_size=block):
+        x = refined_only.each(lambda a, b: dl.solve(a, b, assume_a="pos"), a, b)
+    assert np.isnan(x[count:]).all()
+
+    a, b, x = a[:count], b[:count], x[:count]
+    assert (backward_errors(a, x, b) < 10).all(), backward_errors(a, x, b)
+    direct = scipy.linalg.solve(a, b, assume_a="pos")
+    exact = direct.astype(np.clongdouble)
+    for _ in range(2):
+        exact += np.linalg.solve(a, (b - a @ exact).astype(complex))
+    ours, theirs = (np.linalg.norm(y - exact, axis=1) for y in (x, direct))
+    assert (ours <= 2 * theirs).all(), ours / theirs

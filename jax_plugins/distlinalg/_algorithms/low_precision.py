@@ -108,6 +108,16 @@ class ByCholesky(Preconditioner):
         return b
 
 
+def pivot_before_breakdown(factors: Factors, info: jax.Array) -> jax.Array:
+    """`ByCholesky`'s least pivot until shortly before row `info`, or 0 if that is not known."""
+    u = factors.tiles
+    # Only the tiles before that row's are whole, and those are inverted.
+    seen = jnp.minimum(info - 1 - (info - 1) % u.layout.rows.block, info - info // 10)
+    inverses = (u.H if u.adjoint else u).diagonal().real
+    worst = jnp.where(jnp.arange(len(inverses)) < seen, inverses, 0).max()
+    return jnp.where(3 * seen > 2 * info, worst**-2, 0)
+
+
 class ByLU(Preconditioner):
     def factor(self, a: Matrix, terms: Index) -> tuple[Factors, jax.Array, Index]:
         kernels = dataclasses.replace(self.exact, terms=terms)
