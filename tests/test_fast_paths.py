@@ -53,6 +53,9 @@ def matrices(name, n, dtype):
     yield "Markov kernel", jnp.exp(-30 * abs(t[:, None] - t)).astype(dtype) * 15 / n, b, None
     yield "equal correlations", (1 + 0.1 * jnp.eye(n, dtype=dtype)) / n, b, None
     yield "near the identity", (jnp.eye(n, dtype=dtype) + a / jnp.abs(a).sum(0).max()) / 2, b, None
+    if name.startswith("solve") and eps < 1e-10:
+        for make in (inputs.ridge, inputs.laplacian, inputs.jittered, inputs.bad_tail):
+            yield make.__name__, make(n, dtype, mesh, 1e10)[0], b, None
     if general:
         yield (
             "uniform",

@@ -6,6 +6,7 @@ import scipy.linalg
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg import _plan
+from jax_plugins.distlinalg._algorithms import forecast
 from jax_plugins.distlinalg._conformance.matrices import adjoint, positive, random
 
 pytestmark = [pytest.mark.composite, pytest.mark.distributed]
@@ -139,3 +140,20 @@ def test_a_sudden_breakdown_is_mended_by_a_shift_that_hides_nothing(refined_only
         exact += np.linalg.solve(a, (b - a @ exact).astype(complex))
     ours, theirs = (np.linalg.norm(y - exact, axis=1) for y in (x, direct))
     assert (ours <= 2 * theirs).all(), ours / theirs
+
+
+@pytest.mark.parametrize("dtype", ["complex128", pytest.param("float64", marks=pytest.mark.extra)])
+def test_a_kernel_is_given_up_by_its_densest_part(refined_only, monkeypatch, dtype):
+    """Refinement would solve each of them, and the first rows show nothing of the floor."""
+    n = 1032
+    monkeypatch.setattr(forecast, "_FLOOR", 1e-3 / np.finfo("float32").eps)
+    points = np.random.default_rng(0).standard_normal((n, 2))
+    r = np.linalg.norm(points[:, None] - points, axis=-1) * 6
+    scales = random((n,), dtype) * np.geomspace(1e-3, 1e3, n)
+    kernels = [(1 + r) * np.exp(-r) + noise * np.eye(n) for noise in (2e-3, 2e-2)]
+    assert np.linalg.eigvalsh(kernels[0][:64, :64])[0] > 5e-3
+    a = scales[:, None] * np.stack(kernels) * scales.conj()
+    a, b = (a + adjoint(a)) / 2, scales * random((2, n), dtype)
+    with dl.options(block_size=128):
+        x = refined_only.each(lambda a, b: dl.solve(a, b, assume_a="pos"), a, b)
+    assert np.isfinite(x).all(1).tolist() == [False, True]

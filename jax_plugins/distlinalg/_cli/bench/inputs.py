@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -86,6 +87,33 @@ def ridge(n: int, dtype: str, mesh: Mesh, condition: float) -> tuple[Any, Any]:
     return build(samples), b
 
 
+def laplacian(n: int, dtype: str, mesh: Mesh, condition: float) -> tuple[Any, Any]:
+    """That of a complete graph with random weights. A ridge is its one tiny eigenvalue."""
+    made, b = recipe(n, dtype, mesh, 1)
+
+    @functools.partial(jax.jit, out_shardings=made.sharding)
+    def build(draws: jax.Array) -> jax.Array:
+        i = jnp.arange(n, dtype=jnp.int32)
+        weights = draws[i[:, None] + i]
+        return (jnp.eye(n) * (weights.sum(1) + 1 / condition) - weights).astype(dtype)
+
+    return build(np.random.default_rng(0).random(2 * n) * 2 / n), b
+
+
+def bad_tail(n: int, dtype: str, mesh: Mesh, condition: float) -> tuple[Any, Any]:
+    """Two diagonal blocks. Only the last eighth of the rows is ill-conditioned."""
+    (good, b), start = recipe(n, dtype, mesh, 100), n - math.ceil(n / 8)
+    bad = recipe(n - start, dtype, mesh, condition)[0].column
+
+    @functools.partial(jax.jit, out_shardings=good.sharding)
+    def build(good: Recipe, bad: jax.Array) -> jax.Array:
+        i = jnp.arange(n, dtype=jnp.int32)
+        a = jnp.where(i < start, good.build(), bad.at[abs(i[:, None] - i)].get(mode="clip"))
+        return jnp.where((i[:, None] < start) == (i < start), a, 0)
+
+    return build(good, bad), b
+
+
 def many_sides(n: int, dtype: str, mesh: Mesh, condition: float, share: int = 8) -> tuple[Any, Any]:
     a, _ = positive(n, dtype, mesh, condition)
     shape = n, mesh.size * math.ceil(n / share / mesh.size)
@@ -93,17 +121,33 @@ def many_sides(n: int, dtype: str, mesh: Mesh, condition: float, share: int = 8)
     return a, draw(jax.random.key(0))
 
 
-def matern(n: int, dtype: str, mesh: Mesh, _: float, *, noise: float) -> tuple[Any, Any]:
-    """The Matern-3/2 kernel of length 1 on normal points in 4 dimensions, over its mean row sum."""
+def _kernel(
+    n: int, dtype: str, mesh: Mesh, of_squares: Callable[..., Any], dimensions: int, noise: float
+) -> tuple[Any, Any]:
+    """A function of the squared distances of normal points, over its mean row sum."""
     made, b = recipe(n, dtype, mesh, 1)
 
     @functools.partial(jax.jit, out_shardings=made.sharding)
     def build(points: jax.Array) -> jax.Array:
-        r = jnp.sqrt(3 * sum((x[:, None] - x) ** 2 for x in points))
-        kernel = (1 + r) * jnp.exp(-r) + noise * jnp.eye(n)
+        kernel = of_squares(sum((x[:, None] - x) ** 2 for x in points)) + noise * jnp.eye(n)
         return (kernel * (n / kernel.sum())).astype(dtype)
 
-    return build(np.random.default_rng(0).standard_normal((4, n))), b
+    return build(np.random.default_rng(0).standard_normal((dimensions, n))), b
+
+
+def matern(n: int, dtype: str, mesh: Mesh, _: float, *, noise: float) -> tuple[Any, Any]:
+    """The Matern-3/2 kernel of length 1 in 4 dimensions."""
+
+    def of_squares(squares: jax.Array) -> jax.Array:
+        r = jnp.sqrt(3 * squares)
+        return (1 + r) * jnp.exp(-r)
+
+    return _kernel(n, dtype, mesh, of_squares, 4, noise)
+
+
+def jittered(n: int, dtype: str, mesh: Mesh, _: float) -> tuple[Any, Any]:
+    """The Gaussian kernel of length 2 in 8 dimensions, with a jitter of 1e-6."""
+    return _kernel(n, dtype, mesh, lambda squares: jnp.exp(-squares / 8), 8, 1e-6)
 
 
 def stacked(pair: tuple[Any, Any], count: int, mesh: Mesh) -> Any:

@@ -96,9 +96,17 @@ JOBS = {
     "solve": _SOLVE,
     "solve-1e6": dataclasses.replace(_SOLVE, condition=1e6, dtype="float64"),
     "solve-1e12": dataclasses.replace(_SOLVE, condition=1e12, dtype="float64"),
-    "solve-ridge": dataclasses.replace(
-        _SOLVE, make=inputs.ridge, condition=1e10, dtype="float64", gpu_order=16384
-    ),
+    **{
+        f"solve-{name}": dataclasses.replace(
+            _SOLVE, make=make, condition=1e10, dtype="float64", gpu_order=16384
+        )
+        for name, make in [
+            ("ridge", inputs.ridge),
+            ("laplacian", inputs.laplacian),
+            ("jitter", inputs.jittered),
+            ("tail", inputs.bad_tail),
+        ]
+    },
     "solve-sides": dataclasses.replace(
         _SOLVE, make=inputs.many_sides, flops=7 / 12, gpu_order=16384
     ),
