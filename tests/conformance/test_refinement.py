@@ -142,18 +142,24 @@ def test_a_sudden_breakdown_is_mended_by_a_shift_that_hides_nothing(refined_only
     assert (ours <= 2 * theirs).all(), ours / theirs
 
 
-@pytest.mark.parametrize("dtype", ["complex128", pytest.param("float64", marks=pytest.mark.extra)])
-def test_a_kernel_is_given_up_by_its_densest_part(refined_only, monkeypatch, dtype):
+@pytest.mark.parametrize(
+    ("dtype", "assume_a"), [("complex128", "pos"), ("float64", "gen")], ids=["pos", "gen"]
+)
+def test_a_kernel_is_given_up_by_its_densest_part(refined_only, monkeypatch, dtype, assume_a):
     """Refinement would solve each of them, and the first rows show nothing of the floor."""
-    n = 1032
+    n, identity = 1032, np.eye(1032)
     monkeypatch.setattr(forecast, "_FLOOR", 1e-3 / np.finfo("float32").eps)
     points = np.random.default_rng(0).standard_normal((n, 2))
     r = np.linalg.norm(points[:, None] - points, axis=-1) * 6
-    scales = random((n,), dtype) * np.geomspace(1e-3, 1e3, n)
-    kernels = [(1 + r) * np.exp(-r) + noise * np.eye(n) for noise in (2e-3, 2e-2)]
-    assert np.linalg.eigvalsh(kernels[0][:64, :64])[0] > 5e-3
-    a = scales[:, None] * np.stack(kernels) * scales.conj()
-    a, b = (a + adjoint(a)) / 2, scales * random((2, n), dtype)
+    kernel, scales = (1 + r) * np.exp(-r), np.geomspace(1e-3, 1e3, n) * np.sign(random((n,), dtype))
+    matrices = [kernel + 2e-3 * identity, kernel + 2e-2 * identity]
+    assert np.linalg.eigvalsh(matrices[0][:64, :64])[0] > 5e-3
+    if assume_a == "gen":  # One is not Hermitian, and the other is indefinite.
+        matrices += [matrices[0] + np.triu(kernel) - np.tril(kernel), 1 + np.fliplr(identity)]
+    a, b = scales[:, None] * np.stack(matrices) * scales.conj(), scales * random((n,), dtype)
+    a = (a + adjoint(a)) / 2 if assume_a == "pos" else a
     with dl.options(block_size=128):
-        x = refined_only.each(lambda a, b: dl.solve(a, b, assume_a="pos"), a, b)
-    assert np.isfinite(x).all(1).tolist() == [False, True]
+        x = refined_only.each(
+            lambda a, b: dl.solve(a, b, assume_a=assume_a), a, np.stack([b] * len(a))
+        )
+    assert np.isfinite(x).all(1).tolist() == [False] + [True] * (len(a) - 1)

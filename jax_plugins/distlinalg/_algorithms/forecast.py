@@ -8,13 +8,14 @@ forecast is checked on twice as many rows.
 A kernel's first pivots tell nothing, as they come from a thin sample of its points. Its least
 eigenvalues come from where the points are densest, so that neighborhood is factored instead. By
 Cauchy's interlacing theorem, the whole matrix is at least as near to singular as any such part.
+A matrix that goes to LU is taken for a kernel if that part is Hermitian and semidefinite.
 """
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._kernels import Buffer, NativeKernels
+from .._kernels import Buffer
 from .._kernels.interface import plain_gram
 from .._layout import Matrix
 from .low_precision import Preconditioner, single
@@ -36,7 +37,7 @@ def _steady_fall(pivots: jax.Array) -> jax.Array:
     return jnp.where(even & (falls[2] > jnp.diff(logs).std()), 4 * falls.mean(), 0)
 
 
-def _crowded(a: Matrix, count: int, kernels: NativeKernels) -> jax.Array:
+def _crowded(a: Matrix, count: int, method: Preconditioner) -> jax.Array:
     """Whether the rows most like a central one have an eigenvalue below the floor."""
     (rows, cols), scales = a.lines(), lax.rsqrt(a.diagonal().real)
     first = scales[:count, None] * a.local[:count] * cols.pick(scales)
@@ -47,14 +48,21 @@ def _crowded(a: Matrix, count: int, kernels: NativeKernels) -> jax.Array:
     near, low = near.astype(jnp.uint32), single(a.stored.dtype)
     part = scales[near, None] * a.entries(near[:, None], near) * scales[near]
     floor = _FLOOR * float(jnp.finfo(low).eps) * jnp.sqrt(squares.max())
-    tile = Buffer((part - floor * jnp.eye(len(near), dtype=floor.dtype)).astype(low))
-    return a.grid.max(kernels.potrf(tile.whole)) > 0
+
+    def definite(shift: jax.Array) -> jax.Array:
+        tile = Buffer((part + shift * jnp.eye(len(near), dtype=shift.dtype)).astype(low))
+        return method.exact.potrf(tile.whole) == 0
+
+    crowded = ~definite(-floor)
+    if not method.hermitian:
+        crowded &= (abs(part - part.conj().T) < floor).all() & definite(8 * floor)
+    return a.grid.max(crowded.astype(jnp.int32)) > 0
 
 
 def pivot_fall(a: Matrix, left: jax.Array, right: jax.Array, method: Preconditioner) -> jax.Array:
     """For L A R, or for its Gram matrix if the method is LU. A is in blocks. Alike on every rank.
 
-    It is 0 if nothing can be told, and infinite if a part of a Hermitian matrix has run out.
+    It is 0 if nothing can be told, and infinite if a part of the matrix has run out already.
     """
     (rows, cols), n, kernels = a.lines(), a.shape[0], method.exact
 
@@ -79,8 +87,7 @@ def pivot_fall(a: Matrix, left: jax.Array, right: jax.Array, method: Preconditio
     fall, correlated = from_first(count)
     doubtful = (method.most_fall[0] < fall) & (fall < jnp.inf)
     fall = lax.cond(doubtful, lambda: from_first(2 * count)[0], lambda: fall)
-    if not method.hermitian:
-        return fall
-    doubtful = (correlated > 0) & (fall <= method.most_fall[1])
-    crowded = lax.cond(doubtful, lambda: _crowded(a, count, kernels), lambda: False)
+    like_a_kernel = correlated > 0 if method.hermitian else (a.diagonal().real > 0).all()
+    doubtful = like_a_kernel & (fall <= method.most_fall[1])
+    crowded = lax.cond(doubtful, lambda: _crowded(a, count, method), lambda: False)
     return jnp.where(crowded, jnp.inf, fall)
