@@ -113,8 +113,10 @@ def nearly_singular(n, dtype):
     weights += weights.T
     parts = weights * (np.arange(n)[:, None] % 2 == np.arange(n) % 2)
     t[-5:] = t[:5]
+    features = samples * np.geomspace(3, 1, n)[np.arange(n) * 17 % n, None]
     return {
         "Gram matrix": samples @ samples.conj().T / n,
+        "Gram matrix of unlike features": features @ features.conj().T / n / 9,
         "Laplacian": (np.diag(weights.sum(1)) - weights) / n,
         "Laplacian of two parts": (np.diag(parts.sum(1)) - parts) / n,
         "repeated points": np.exp(-np.linalg.norm(t[:, None] - t, axis=-1)),
@@ -126,8 +128,12 @@ def test_a_sudden_breakdown_is_mended_by_a_shift_that_hides_nothing(refined_only
     n, block = (1000, 128) if refined_only.on_gpu else (203, 32)
     singular = np.stack(list(nearly_singular(n, dtype).values()))
     singular = (singular + adjoint(singular)) / 2
-    a = np.concatenate([singular + ridge * np.eye(n) for ridge in (1e-10, -1e-10)])
+    # With this seed, a probe would lie in the range. Nor does a side of zeros show anything.
+    samples = np.random.default_rng(0).standard_normal((3 * n // 4, n))
+    unseen = [samples.T @ samples * (0.5 / n) - 1e-9 * np.eye(n)]
+    a = np.concatenate([singular + ridge * np.eye(n) for ridge in (1e-10, -1e-10)] + [unseen])
     b, count = random((len(a), n, 1), dtype), len(singular)
+    b[-1] = 0
     with dl.options(block_size=block):
         x = refined_only.each(lambda a, b: dl.solve(a, b, assume_a="pos"), a, b)
     assert np.isnan(x[count:]).all()
@@ -140,6 +146,20 @@ def test_a_sudden_breakdown_is_mended_by_a_shift_that_hides_nothing(refined_only
         exact += np.linalg.solve(a, (b - a @ exact).astype(complex))
     ours, theirs = (np.linalg.norm(y - exact, axis=1) for y in (x, direct))
     assert (ours <= 2 * theirs).all(), ours / theirs
+
+
+def test_a_side_in_the_range_of_a_nearly_singular_matrix(refined_only):
+    """Where the factorization survives by luck, the iterates overshoot, and steps are long."""
+    n, block = (1000, 128) if refined_only.on_gpu else (400, 64)
+    draws = np.random.default_rng(1).standard_normal((48, n, 3))
+    null = np.linalg.qr(draws[..., :2])[0]
+    null[::2, :, 1] = 0
+    projectors = np.eye(n) - null @ adjoint(null)
+    a, b = projectors + 1e-12 * np.eye(n), projectors @ draws[..., 2:]
+    with dl.options(block_size=block):
+        x = refined_only.each(lambda a, b: dl.solve(a, b, assume_a="pos"), a, b)
+    errors = backward_errors(a, x, b)
+    assert np.isfinite(errors).mean() > 0.9 and np.nanmax(errors) < 3.5, errors.ravel()
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ early. Where the matrix would magnify either, those products are precise, and mo
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ import numpy as np
 from jax import lax
 
 from .._jax.phases import phase
+from .._kernels.draws import generator
 from .._kernels.scaling import magnitudes
 from .._layout import Index, Matrix
 from . import residuals
@@ -36,6 +37,7 @@ _ROUNDS = 4
 # In units of eps (|A| |x| + |b|): how small the iteration makes each entry of the residual that it
 # updates, and how large one may be when it is computed afresh, which adds rounding.
 _GOAL, _LIMIT = 0.5, 8
+_OVERSHOOT = 1.5
 # A direct method's rounding is not random, and on a Markov kernel does far less harm than its size
 # allows. To match it, the forward error is brought down to this part of that bound.
 _POLISH = 2.0**-10
@@ -45,6 +47,7 @@ class _State(NamedTuple):
     count: Index
     x: jax.Array
     r: jax.Array
+    reach: jax.Array  # the largest norm that each column of x has had
     direction: jax.Array
     rho: jax.Array
     gain: jax.Array  # the forward error that a random backward error of 1 would cause
@@ -123,22 +126,41 @@ class ScaledSystem:
     def _everywhere(self, condition: jax.Array) -> jax.Array:
         return self.a.grid.min(condition.all().astype(jnp.int32)) == 1
 
-    def _product(self, s: _State, z: jax.Array, gain: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """L A R z, and the residual that a step of z would leave."""
-        on_gpu, share = self.method.exact.on_gpu, (_norms(z) / _norms(s.x + z))[:-1]
-        harm = residuals.rounding(z, on_gpu) * gain * share
+    def _matters(self, s: _State, z: jax.Array, gain: jax.Array) -> jax.Array:
+        """The columns that the rounding of a plain product with the step z would harm."""
+        share = (_norms(z) / _norms(s.x + z))[:-1]
+        harm = residuals.rounding(z, self.method.exact.on_gpu) * gain * share
+        return s.moving[:-1] & (harm > self.norm_limit) & (share > _POLISH)
+
+    def _left_by(self, s: _State, z: jax.Array) -> jax.Array:
+        """The residual after the step z, in extra precision."""
+        scale, scales = power_of_two(largest(z, 0)), (self.left[:, 0], self.right[:, 0])
+        on_gpu = self.method.exact.on_gpu
+        return residuals.precisely(self.a, *scales, scale * z, scale * s.r, on_gpu) / scale
+
+    def _step(self, s: _State, z: jax.Array, rho: jax.Array, gain: jax.Array) -> tuple[Any, Any]:
+        """The step in the direction z, and the residual after it."""
 
         def precisely() -> tuple[jax.Array, jax.Array]:
-            scale, scales = power_of_two(largest(z, 0)), (self.left[:, 0], self.right[:, 0])
-            rest = residuals.precisely(self.a, *scales, scale * z, scale * s.r, on_gpu) / scale
+            rest = self._left_by(s, z)
             return s.r - rest, rest
 
         def plainly() -> tuple[jax.Array, jax.Array]:
             az = self.left * self._times(self.right * z)
             return az, s.r - az
 
-        matters = s.moving[:-1] & (harm > self.norm_limit) & (share > _POLISH)
-        return lax.cond(self._everywhere(~matters), plainly, precisely)
+        plain = self._everywhere(~self._matters(s, z, gain))
+        az, rest = lax.cond(plain, plainly, precisely)
+        if not self.method.hermitian:
+            return z, rest
+        curvature = _inner(z, az)
+        alpha = jnp.where(curvature > 0, rho / curvature, jnp.nan)
+        step, rest = alpha * z, rest + (1 - alpha) * az
+        if residuals.rounding(z, self.method.exact.on_gpu) < 1:  # no more than a direct method's
+            return step, rest
+        # A tiny eigenvalue can make a large step out of a small z.
+        sound = ~plain | self._everywhere(~self._matters(s, step, gain))
+        return step, lax.cond(sound, lambda: rest, lambda: self._left_by(s, step))
 
     @phase("iterate")
     def _iterate(self, b: jax.Array, goal: jax.Array) -> _State:
@@ -147,17 +169,13 @@ class ScaledSystem:
         probe = np.arange(width) == width - 1
 
         def step(s: _State) -> _State:
-            z, alpha, rho = self._nearly_solve(s.r), jnp.ones_like(s.rho), s.rho
+            z, rho = self._nearly_solve(s.r), s.rho
             gain = jnp.where(s.count == 0, self.size * _norms(z)[-1] / math.sqrt(n), s.gain)
             if self.method.hermitian:
                 rho = _inner(s.r, z)
                 z += jnp.where(s.rho > 0, rho / s.rho, 0) * s.direction
-            az, rest = self._product(s, z, gain)
-            if self.method.hermitian:
-                curvature = _inner(z, az)
-                alpha = jnp.where(curvature > 0, rho / curvature, jnp.nan)
-            x = jnp.where(s.moving, s.x + alpha * z, s.x)
-            r = jnp.where(s.moving, rest + (1 - alpha) * az, s.r)
+            change, rest = self._step(s, z, rho, gain)
+            x, r = jnp.where(s.moving, s.x + change, s.x), jnp.where(s.moving, rest, s.r)
             # Were the matrix singular or indefinite, the random column could not get this far.
             in_norm = _norms(r) / jnp.where(probe, 0.01 / n * _norms(b), self._roundoff(x, b))
             by_entry = jnp.where(r == 0, 0, moduli(r) / goal).max(0)
@@ -171,7 +189,8 @@ class ScaledSystem:
             # The residual of conjugate gradients leaps up each time they take on a tiny eigenvalue.
             progress = jnp.minimum(excess, s.progress) if self.method.hermitian else excess
             moving = (excess > 0) | (rough > 0)
-            return _State(s.count + 1, x, r, z, rho, gain, excess, first, progress, moving)
+            reach = jnp.maximum(s.reach, _norms(x))
+            return _State(s.count + 1, x, r, reach, z, rho, gain, excess, first, progress, moving)
 
         def promising(s: _State) -> jax.Array:
             behind = s.progress > (s.first_excess.max(initial=0) + 3) * (1 - s.count / _STEPS)
@@ -179,7 +198,9 @@ class ScaledSystem:
 
         zeros, ones = jnp.zeros_like(b), jnp.ones(width, self.size.dtype)
         excesses = ones, ones, jnp.inf * ones
-        start = _State(0, zeros, b, zeros, 0 * ones, 0 * self.size, *excesses, _norms(b) != 0)
+        start = _State(
+            0, zeros, b, 0 * ones, zeros, 0 * ones, 0 * self.size, *excesses, _norms(b) != 0
+        )
         return lax.while_loop(promising, step, start)
 
     def _small_in_norm(self, x: jax.Array, r: jax.Array) -> jax.Array:
@@ -191,7 +212,7 @@ class ScaledSystem:
         b, eps = self.b.local, self.eps
         outer, inner = self._column_scales(s.rest)
         rest, goal = (self.left * (y * outer) * inner for y in (s.rest, s.goal))
-        random = np.random.default_rng(0).standard_normal((len(b), 1)).astype(goal.dtype)
+        random = generator().standard_normal((len(b), 1)).astype(goal.dtype)
         sides = jnp.concatenate([rest, jnp.where(s.count == 0, random, 0)], axis=1)
         end = self._iterate(sides, jnp.pad(goal, ((0, 0), (0, 1))))
         x = s.x + self.right * end.x[:, :-1] / inner / outer
@@ -201,7 +222,11 @@ class ScaledSystem:
         fresh, sizes = residuals.with_sizes(self.a, x, b, self.method.exact.on_gpu)
         goal = _GOAL * eps * sizes
         rest = jnp.where(moduli(updated) <= goal, 0, updated)
-        rest = jnp.where(moduli(fresh) <= _LIMIT * eps * sizes, rest, fresh)
+        # A solution that overshot keeps the rounding of its larger self, which is worth a round.
+        overshot = (s.count == 0) & (end.reach > _OVERSHOOT * _norms(end.x))[:-1]
+        rest = jnp.where(
+            moduli(fresh) <= jnp.where(overshot, goal, _LIMIT * eps * sizes), rest, fresh
+        )
         sound = (end.excess <= 0).all() & jnp.isfinite(sizes).all() & self._small_in_norm(x, fresh)
         converged = self._everywhere(sound)
         solved = converged & self._everywhere(rest == 0)

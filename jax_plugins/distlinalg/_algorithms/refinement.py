@@ -31,6 +31,7 @@ _HOPELESS = 1 / 8, 0.45
 # Where pivots fall steadily, one term breaks down at about 1e4. A smaller shift lets rounding
 # scatter the cluster below it, and a larger one reaches the eigenvalues above.
 _SUDDEN, _SHIFT = 1e5, 64
+_ALIKE = 256  # the largest ratio of diagonal entries that get the same shift
 
 
 def _scales(a: Matrix, hermitian: bool) -> tuple[jax.Array, jax.Array]:
@@ -41,6 +42,16 @@ def _scales(a: Matrix, hermitian: bool) -> tuple[jax.Array, jax.Array]:
     left = power_of_two(a.grid.max(rows.spread(largest(a.local, 1)))[:n])
     scaled = rows.pick(left)[:, None] * a.local
     return left, power_of_two(a.grid.max(cols.spread(largest(scaled, 0)))[:n])
+
+
+def _ridge(a: Matrix, scales: jax.Array) -> jax.Array:
+    """The shift's shape. Only one like the matrix's own ridge keeps that cluster tight.
+
+    That is most often a multiple of the identity before scaling, unless the rows differ widely.
+    """
+    diagonal = a.diagonal().real
+    shape = jnp.where(diagonal.max() < _ALIKE * diagonal.min(), diagonal.max(), diagonal)
+    return scales * shape * scales / (scales * diagonal * scales).mean()
 
 
 @phase("refinement")
@@ -69,7 +80,7 @@ def solve(
         row_scales, i = after((rows.pick(left), rows.indices()[:, None]), terms)
         scaled = row_scales[:, None] * a.local * cols.pick(right)
         if may_shift:
-            scaled += jnp.where((i == cols.indices()) & (i < n), shift, 0)
+            scaled += jnp.where(i == cols.indices(), shift * rows.pick(_ridge(a, left))[:, None], 0)
         rounded = scaled.astype(low)
         size = jnp.sqrt(grid.sum((rounded * rounded.conj()).real.sum()) / n).astype(limits.dtype)
         factors, info, fewest = method.factor(a.with_local(rounded), terms)

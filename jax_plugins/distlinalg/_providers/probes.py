@@ -7,9 +7,9 @@ gave them different data.
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from .._kernels import dot
+from .._kernels.draws import generator
 from .._layout import Matrix
 
 _ROUNDOFF = 4  # times n eps
@@ -26,7 +26,7 @@ def _bound(a: Matrix) -> float:
 
 
 def _probe(a: Matrix) -> jax.Array:
-    return jnp.asarray(np.random.default_rng(0).uniform(-1, 1, a.shape[1]), a.stored.dtype)
+    return jnp.asarray(generator().uniform(-1, 1, a.shape[1]), a.stored.dtype)
 
 
 def _everywhere(a: Matrix, *checks: jax.Array) -> jax.Array:

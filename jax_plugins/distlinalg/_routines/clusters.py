@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._jax.shardings import per_column, per_row
+from .._kernels.draws import generator
 from .lowering import Site
 from .matmul import Matmul
 from .routine import Typed
@@ -111,7 +112,7 @@ def generic_basis(
     """
     n, pairs = table.shape[-2], Pairs(table, like)
     # Neighbours differ in size and phase, so that a pair is not merely exchanged.
-    draws = np.random.default_rng(0).random((2, n))
+    draws = generator().random((2, n))
     sizes = np.where(np.arange(n) % 2, 0.3, 1) * (1 + draws[0] / 4)
     phases = np.exp(1j * (0.9 * np.arange(n) + draws[1] / 4)) if jnp.iscomplexobj(like) else 1
     other, usual = (jnp.asarray(x * phases, like.dtype) for x in (sizes**2, sizes))

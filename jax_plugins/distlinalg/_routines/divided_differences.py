@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from .._jax.shardings import broadcast_like, per_column, per_row
+from .._kernels.draws import generator
 from .._kernels.scaling import magnitudes
 from .clusters import quotient
 
@@ -87,7 +87,7 @@ def second_order(
     # Whether i and j are apart is asked of one mixture, over k, of the functions f[w(k), .].
     rounding = jnp.where(cubic, 8 * eps * (abs(slope_i) + abs(slope_j)), 0)
     rounding += quotient(f.noise, abs(gaps), ~cubic)
-    draws = jnp.asarray(np.random.default_rng(0).random(f.w.shape[-1], f.w.dtype))
+    draws = jnp.asarray(generator().random(f.w.shape[-1], f.w.dtype))
     weights = per_row(1 + draws, f.like)
     value, slope, noise = (
         broadcast_like((weights * z).sum(-2), f.w) for z in (first, by_column, rounding)

@@ -12,11 +12,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from .. import _options
 from .._jax.shardings import alike, per_column
+from .._kernels.draws import generator
 from .._kernels.scaling import power_of_two
 from .differential import differential
 from .divided_differences import Samples, second_order
@@ -106,7 +106,7 @@ class _Function:
         straight: Any = True
         for i, c in enumerate(constants):
             if dconstants[i] is not None:
-                probe = jnp.ones_like(c) + np.random.default_rng(0).random(c.shape).astype(c.dtype)
+                probe = jnp.ones_like(c) + generator().random(c.shape).astype(c.dtype)
                 f = along([probe if j == i else None for j in range(len(constants))])
                 straight &= f.agrees(f.mean_slopes)
         return along(dconstants).first(straight)
