@@ -78,6 +78,15 @@ def backward_errors(a, x, b):
     return (abs(b - a @ x) / np.where(sizes > 0, sizes, 1)).max(-2) / eps
 
 
+def forward_errors(a, x, b):
+    """Those of x and of SciPy's solution, for a stack of positive-definite matrices."""
+    direct = scipy.linalg.solve(a, b, assume_a="pos")
+    exact = direct.astype(np.clongdouble)
+    for _ in range(3):
+        exact += np.linalg.solve(a, (b - a @ exact).astype(complex))
+    return (np.linalg.norm(y - exact, axis=1) for y in (x, direct))
+
+
 @pytest.mark.parametrize(
     ("dtype", "assume_a", "columns"),
     [
@@ -140,11 +149,7 @@ def test_a_sudden_breakdown_is_mended_by_a_shift_that_hides_nothing(refined_only
 
     a, b, x = a[:count], b[:count], x[:count]
     assert (backward_errors(a, x, b) < 10).all(), backward_errors(a, x, b)
-    direct = scipy.linalg.solve(a, b, assume_a="pos")
-    exact = direct.astype(np.clongdouble)
-    for _ in range(2):
-        exact += np.linalg.solve(a, (b - a @ exact).astype(complex))
-    ours, theirs = (np.linalg.norm(y - exact, axis=1) for y in (x, direct))
+    ours, theirs = forward_errors(a, x, b)
     assert (ours <= 2 * theirs).all(), ours / theirs
 
 
@@ -160,6 +165,8 @@ def test_a_side_in_the_range_of_a_nearly_singular_matrix(refined_only):
         x = refined_only.each(lambda a, b: dl.solve(a, b, assume_a="pos"), a, b)
     errors = backward_errors(a, x, b)
     assert np.isfinite(errors).mean() > 0.9 and np.nanmax(errors) < 3.5, errors.ravel()
+    ours, theirs = forward_errors(a, x, b)
+    assert np.nanmax(ours) < np.median(theirs) / 4
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ _ROUNDS = 4
 # In units of eps (|A| |x| + |b|): how small the iteration makes each entry of the residual that it
 # updates, and how large one may be when it is computed afresh, which adds rounding.
 _GOAL, _LIMIT = 0.5, 8
-_OVERSHOOT = 1.5
+_OVERSHOOT = 1.5  # times its final norm, which an iterate may reach without harm
 # A direct method's rounding is not random, and on a Markov kernel does far less harm than its size
 # allows. To match it, the forward error is brought down to this part of that bound.
 _POLISH = 2.0**-10
@@ -132,17 +132,17 @@ class ScaledSystem:
         harm = residuals.rounding(z, self.method.exact.on_gpu) * gain * share
         return s.moving[:-1] & (harm > self.norm_limit) & (share > _POLISH)
 
-    def _left_by(self, s: _State, z: jax.Array) -> jax.Array:
-        """The residual after the step z, in extra precision."""
-        scale, scales = power_of_two(largest(z, 0)), (self.left[:, 0], self.right[:, 0])
+    def _residual(self, b: jax.Array, x: jax.Array) -> jax.Array:
+        """b - L A R x, in extra precision."""
+        scale, scales = power_of_two(largest(x, 0)), (self.left[:, 0], self.right[:, 0])
         on_gpu = self.method.exact.on_gpu
-        return residuals.precisely(self.a, *scales, scale * z, scale * s.r, on_gpu) / scale
+        return residuals.precisely(self.a, *scales, scale * x, scale * b, on_gpu) / scale
 
     def _step(self, s: _State, z: jax.Array, rho: jax.Array, gain: jax.Array) -> tuple[Any, Any]:
         """The step in the direction z, and the residual after it."""
 
         def precisely() -> tuple[jax.Array, jax.Array]:
-            rest = self._left_by(s, z)
+            rest = self._residual(s.r, z)
             return s.r - rest, rest
 
         def plainly() -> tuple[jax.Array, jax.Array]:
@@ -156,11 +156,9 @@ class ScaledSystem:
         curvature = _inner(z, az)
         alpha = jnp.where(curvature > 0, rho / curvature, jnp.nan)
         step, rest = alpha * z, rest + (1 - alpha) * az
-        if residuals.rounding(z, self.method.exact.on_gpu) < 1:  # no more than a direct method's
-            return step, rest
         # A tiny eigenvalue can make a large step out of a small z.
         sound = ~plain | self._everywhere(~self._matters(s, step, gain))
-        return step, lax.cond(sound, lambda: rest, lambda: self._left_by(s, step))
+        return step, lax.cond(sound, lambda: rest, lambda: self._residual(s.r, step))
 
     @phase("iterate")
     def _iterate(self, b: jax.Array, goal: jax.Array) -> _State:
@@ -197,10 +195,8 @@ class ScaledSystem:
             return (s.count == 0) | (s.moving.any() & ~behind.any() & jnp.isfinite(s.excess).all())
 
         zeros, ones = jnp.zeros_like(b), jnp.ones(width, self.size.dtype)
-        excesses = ones, ones, jnp.inf * ones
-        start = _State(
-            0, zeros, b, 0 * ones, zeros, 0 * ones, 0 * self.size, *excesses, _norms(b) != 0
-        )
+        pace = ones, ones, jnp.inf * ones, _norms(b) != 0
+        start = _State(0, zeros, b, 0 * ones, zeros, 0 * ones, 0 * self.size, *pace)
         return lax.while_loop(promising, step, start)
 
     def _small_in_norm(self, x: jax.Array, r: jax.Array) -> jax.Array:
@@ -222,11 +218,16 @@ class ScaledSystem:
         fresh, sizes = residuals.with_sizes(self.a, x, b, self.method.exact.on_gpu)
         goal = _GOAL * eps * sizes
         rest = jnp.where(moduli(updated) <= goal, 0, updated)
+        rest = jnp.where(moduli(fresh) <= _LIMIT * eps * sizes, rest, fresh)
         # A solution that overshot keeps the rounding of its larger self, which is worth a round.
+        # Only a whole and precise residual leaves the forward error as small as it is.
         overshot = (s.count == 0) & (end.reach > _OVERSHOOT * _norms(end.x))[:-1]
-        rest = jnp.where(
-            moduli(fresh) <= jnp.where(overshot, goal, _LIMIT * eps * sizes), rest, fresh
-        )
+
+        def again() -> jax.Array:
+            precise = self._residual(sides, end.x)[:, :-1] / inner / self.left / outer
+            return jnp.where(overshot, precise, rest)
+
+        rest = lax.cond(self._everywhere(~overshot), lambda: rest, again)
         sound = (end.excess <= 0).all() & jnp.isfinite(sizes).all() & self._small_in_norm(x, fresh)
         converged = self._everywhere(sound)
         solved = converged & self._everywhere(rest == 0)
