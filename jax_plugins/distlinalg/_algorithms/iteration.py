@@ -66,8 +66,8 @@ class _Round(NamedTuple):
     solved: jax.Array
 
 
-def power_of_two(x: jax.Array) -> jax.Array:
-    """The one within a factor of 2 of 1 / x, or 1 for zero."""
+def scale_for(x: jax.Array) -> jax.Array:
+    """The power of 2 within a factor of 2 of 1 / x, or 1 for zero."""
     return jnp.where(x == 0, 1, jnp.frexp(x)[0] / x)
 
 
@@ -109,7 +109,7 @@ class ScaledSystem:
         return self.eps * (self.size * _norms(x) + _norms(b))
 
     def _nearly_solve(self, r: jax.Array) -> jax.Array:
-        scale = power_of_two(largest(r, 0))
+        scale = scale_for(largest(r, 0))
         rounded = self.b.resized(r.shape).with_local((scale * r).astype(single(r.dtype)))
         return self.method.solve(self.factors, rounded, adjoint=self.adjoint).local / scale
 
@@ -120,8 +120,8 @@ class ScaledSystem:
 
     def _column_scales(self, b: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Two factors, whose product might overflow, that bring each column of L b near 1."""
-        outer = power_of_two(largest(b, 0))
-        return outer, power_of_two(largest(self.left * (b * outer), 0))
+        outer = scale_for(largest(b, 0))
+        return outer, scale_for(largest(self.left * (b * outer), 0))
 
     def _everywhere(self, condition: jax.Array) -> jax.Array:
         return self.a.grid.min(condition.all().astype(jnp.int32)) == 1
@@ -134,7 +134,7 @@ class ScaledSystem:
 
     def _residual(self, b: jax.Array, x: jax.Array) -> jax.Array:
         """b - L A R x, in extra precision."""
-        scale, scales = power_of_two(largest(x, 0)), (self.left[:, 0], self.right[:, 0])
+        scale, scales = scale_for(largest(x, 0)), (self.left[:, 0], self.right[:, 0])
         on_gpu = self.method.exact.on_gpu
         return residuals.precisely(self.a, *scales, scale * x, scale * b, on_gpu) / scale
 

@@ -21,7 +21,7 @@ from .._jax.buffers import after
 from .._jax.phases import phase
 from .._layout import Matrix
 from . import forecast
-from .iteration import ScaledSystem, largest, power_of_two
+from .iteration import ScaledSystem, largest, scale_for
 from .low_precision import Factors, Preconditioner, pivot_before_breakdown, single
 
 # Three terms double the digits. A factorization that ran out of them in this part of its rows,
@@ -37,11 +37,11 @@ _ALIKE = 256  # the largest ratio of diagonal entries that get the same shift
 def _scales(a: Matrix, hermitian: bool) -> tuple[jax.Array, jax.Array]:
     """Powers of 2 for the rows and columns that bring the largest entry of each near 1."""
     if hermitian:
-        return (power_of_two(jnp.sqrt(a.diagonal().real)),) * 2
+        return (scale_for(jnp.sqrt(a.diagonal().real)),) * 2
     (rows, cols), n = a.lines(), a.shape[0]
-    left = power_of_two(a.grid.max(rows.spread(largest(a.local, 1)))[:n])
+    left = scale_for(a.grid.max(rows.spread(largest(a.local, 1)))[:n])
     scaled = rows.pick(left)[:, None] * a.local
-    return left, power_of_two(a.grid.max(cols.spread(largest(scaled, 0)))[:n])
+    return left, scale_for(a.grid.max(cols.spread(largest(scaled, 0)))[:n])
 
 
 def _ridge(a: Matrix, scales: jax.Array) -> jax.Array:
@@ -74,13 +74,14 @@ def solve(
     )
     # A shifted try gains nothing in single precision, or where one term did not pay to begin with.
     may_shift = terms == 1 and limits.bits == 64
+    ridge = rows.pick(_ridge(a, left))[:, None] if may_shift else None
 
     def attempt(state: Any) -> Any:
         terms, shift, x, *_ = state
         row_scales, i = after((rows.pick(left), rows.indices()[:, None]), terms)
         scaled = row_scales[:, None] * a.local * cols.pick(right)
         if may_shift:
-            scaled += jnp.where(i == cols.indices(), shift * rows.pick(_ridge(a, left))[:, None], 0)
+            scaled += jnp.where(i == cols.indices(), shift * ridge, 0)
         rounded = scaled.astype(low)
         size = jnp.sqrt(grid.sum((rounded * rounded.conj()).real.sum()) / n).astype(limits.dtype)
         factors, info, fewest = method.factor(a.with_local(rounded), terms)
