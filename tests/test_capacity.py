@@ -63,6 +63,9 @@ def test_solves_and_determinants_move_the_matrix_once(shape, moves):
         ((32768, 1), 0, {}, 0),
         ((32768, 1024), 80e9, {}, 0),
         ((4096, 1), 80e9, {}, 0),
+        ((24576, 1), 80e9, {}, 1),
+        ((16384, 1), 80e9, {}, 0),
+        ((16384, 1), 80e9, {"precision": "fast"}, 1),
     ],
 )
 def test_refinement_is_chosen_only_if_it_pays_and_fits(shape, memory, options, terms):

@@ -104,7 +104,7 @@ def test_error_against_stock(name, dtype, n):
         if d is not None:
             both, back = GRADINGS[name]
             given = (a * d * d[:, None], b * d) if both else (a * d, b)
-        with dl.options(intercept="off"):
+        with dl.options(intercept="off", precision="fast"):
             errors[family] = [float(check(back(f(*given), d), a, b)) / eps for f in ways]
     print(name, dtype, n, *(f"{k}: {x:.2g}/{y:.2g};" for k, (x, y) in errors.items()))
     # Stock JAX may find no answer at all.

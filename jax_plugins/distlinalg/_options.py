@@ -125,7 +125,8 @@ def options(**settings: str | int) -> contextlib.AbstractContextManager[None]:
         that needs it raises.
       block_size (str | int): "auto", or the order of a tile.
       precision (str): "auto" allows faster arithmetic that keeps the dtype's backward-error bound;
-        "native" does not; "fast" allows it even where it needs more memory than "native".
+        "native" does not; "fast" allows it even where it needs more memory than "native", or on
+        a GPU at orders where a failed try costs more than a successful one saves.
       intercept (str): "on", the default, routes stock JAX's linear algebra here, and "off" does
         not. "all" also routes the program's own large products and transposes.
       min_size (int): the smallest order that is routed. By default 4096.

@@ -153,6 +153,16 @@ def test_a_sudden_breakdown_is_mended_by_a_shift_that_hides_nothing(refined_only
     assert (ours <= 2 * theirs).all(), ours / theirs
 
 
+@pytest.mark.extra
+def test_a_nearly_square_gram_matrix_gets_no_second_try(refined_only):
+    n = 1024
+    samples = [random((n, n - missing), "float64") for missing in (24, 128)]
+    a = np.stack([x @ x.T / n + 1e-10 * np.eye(n) for x in samples])
+    with dl.options(block_size=128):
+        x = refined_only.each(lambda a, b: dl.solve(a, b, assume_a="pos"), a, random((2, n)))
+    assert np.isfinite(x).all(1).tolist() == [False, True]
+
+
 def test_a_side_in_the_range_of_a_nearly_singular_matrix(refined_only):
     """Where the factorization survives by luck, the iterates overshoot, and steps are long."""
     n, block = (1000, 128) if refined_only.on_gpu else (400, 64)

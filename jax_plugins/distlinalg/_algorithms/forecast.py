@@ -26,7 +26,7 @@ _STEADY = 1.45  # the largest ratio of the falls from one quarter of those rows 
 _CORRELATED = 0.25  # A pivot below this among them calls for a look at the densest neighborhood,
 _MOST_NEIGHBORS = 4096  # of as many rows, up to this.
 # In units of a row's rounding: the least eigenvalue at which a kernel's refinement stops paying.
-_FLOOR = 7
+_FLOOR = 12
 
 
 def _steady_fall(pivots: jax.Array) -> jax.Array:

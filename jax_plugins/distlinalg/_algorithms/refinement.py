@@ -31,6 +31,9 @@ _HOPELESS = 1 / 8, 0.45
 # Where pivots fall steadily, one term breaks down at about 1e4. A smaller shift lets rounding
 # scatter the cluster below it, and a larger one reaches the eigenvalues above.
 _SUDDEN, _SHIFT = 1e5, 64
+# A Gram matrix that breaks down in this last part of its rows has no gap above its tiny
+# eigenvalues, by the Marchenko-Pastur law. But in the very last rows, those are few.
+_NEARLY_SQUARE, _FEW = 1 / 32, 16
 _ALIKE = 256  # the largest ratio of diagonal entries that get the same shift
 
 
@@ -94,7 +97,8 @@ def solve(
             unit = float(jnp.finfo(low).eps) * size
             sudden = (terms == 1) & (pivot_before_breakdown(factors, info) > _SUDDEN * unit)
             more, shift = jnp.where(sudden, 3, more), jnp.where(sudden, _SHIFT * unit, 0)
-        return more, shift, x, solved, size, factors.tiles.local, factors.order
+        gapless = (_FEW < n - info) & (n - info < _NEARLY_SQUARE * n)
+        return jnp.where(gapless, 0, more), shift, x, solved, size, factors.tiles.local, factors.order
 
     layout = method.tiling.layout(a)
     start = (

@@ -17,6 +17,8 @@ _TILED_ORDER, _HOPPER_TILED_ORDER = 16384, 6144
 # From this order on, a low-precision factor and refinement beat Cholesky; from 1.5 times it, LU.
 # A GPU's complex matrices begin at two thirds of that.
 REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
+# A GPU's direct method is so fast that at those orders a lost try costs more than a won one saves.
+_AUTO_MARGIN = 2  # times the order for Cholesky, from which `auto` takes the risk
 _TILED_QR_ORDER = 512  # from which QR in tiles beats cuSOLVER's; twice that for a complex matrix
 _WIDENED_ORDER = 2048  # Below it, double precision costs a single-precision iteration no time.
 _FUSED_ORDER = 2048  # from which a product of split factors beats a native one
@@ -108,11 +110,13 @@ def split_terms(problem: Problem, *, positive: bool) -> int:
         return 0
     (n, columns), platform = problem.operands[1], problem.machine.platform
     on_cpu, single = platform == "cpu", np.finfo(problem.dtype).bits == 32
-    start = REFINED_ORDERS[platform] * (1 if positive else 1.5)
-    start *= 2 / 3 if problem.dtype.kind == "c" and not on_cpu else 1
+    base = REFINED_ORDERS[platform] * (2 / 3 if problem.dtype.kind == "c" and not on_cpu else 1)
+    start = base * (1 if positive else 1.5)
     # For a derivative it leaves its factor and room for the direct method's, and iterates twice.
     factors = problem.results.count((n, n))
     shards, least = _REFINEMENT_SHARDS + factors, start * (4 / 3 if factors else 1)
+    if problem.options.precision == "auto" and not on_cpu:
+        least = max(least, _AUTO_MARGIN * base)
     if (
         n < least
         or not few_columns((n, columns))

@@ -49,10 +49,10 @@ def small_part(on: Configuration, assume_a: str, dtype: str) -> None:
         error, size = (np.linalg.norm(y.reshape(2, -1), axis=1) for y in (x - exact, exact))
         return error / size
 
-    with dl.options(block_size="auto", precision="auto"):
+    with dl.options(block_size="auto", precision="fast"):
         if on.on_gpu and "refinement first" not in plans(solve, a, b):
             raise Skip("refinement is not tried here")
-    refined, direct = errors("auto"), errors("native")
+    refined, direct = errors("fast"), errors("native")
     assert (refined <= 10 * np.maximum(direct, eps)).all(), (refined, direct)
 
 
@@ -70,9 +70,9 @@ def forward_error(on: Configuration, dtype: str) -> None:
 
     a, solve = build(), functools.partial(dl.solve, assume_a="pos")
     b, errors = on.jit(lambda a: (a * exact).sum(1))(a), []
-    for precision in ("auto", "native"):
+    for precision in ("fast", "native"):
         with dl.options(block_size="auto", precision=precision):
-            if on.on_gpu and precision == "auto" and "refinement first" not in plans(solve, a, b):
+            if on.on_gpu and precision == "fast" and "refinement first" not in plans(solve, a, b):
                 raise Skip("refinement is not tried here")
             errors.append(np.linalg.norm(on.fetch(on.jit(solve)(a, b)) - exact))
     assert errors[0] <= 2 * errors[1], errors
@@ -98,7 +98,7 @@ def kernel_gradient(on: Configuration) -> None:
 
     a = build(points)
     found: list[Any] = []
-    for precision in ("auto", "native"):
+    for precision in ("fast", "native"):
         with dl.options(block_size="auto", precision=precision):
             tried = "the first solve's factor" in plans(job, a)
             found.append((tried, *on.fetch(on.jit(job)(a))))
