@@ -192,7 +192,7 @@ def test_a_kernel_is_given_up_by_its_densest_part(refined_only, monkeypatch, dty
     matrices = [kernel + 2e-3 * identity, kernel + 2e-2 * identity]
     assert np.linalg.eigvalsh(matrices[0][:64, :64])[0] > 5e-3
     if assume_a == "gen":  # One is not Hermitian, and the other is indefinite.
-        matrices += [matrices[0] + np.triu(kernel) - np.tril(kernel), 1 + np.fliplr(identity)]
+        matrices += [matrices[0] + np.triu(kernel) - np.tril(kernel), 1 - 0.75 * identity]
     a, b = scales[:, None] * np.stack(matrices) * scales.conj(), scales * random((n,), dtype)
     a = (a + adjoint(a)) / 2 if assume_a == "pos" else a
     with dl.options(block_size=128):

@@ -18,11 +18,13 @@ _TILED_ORDER, _HOPPER_TILED_ORDER = 16384, 6144
 # A GPU's complex matrices begin at two thirds of that.
 REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
 # A GPU's direct method is so fast that at those orders a lost try costs more than a won one saves.
-_AUTO_MARGIN = 2  # times the order for Cholesky, from which `auto` takes the risk
+_CAUTION = 2  # times the order for Cholesky, from which `auto` takes the risk
 _TILED_QR_ORDER = 512  # from which QR in tiles beats cuSOLVER's; twice that for a complex matrix
 _WIDENED_ORDER = 2048  # Below it, double precision costs a single-precision iteration no time.
 _FUSED_ORDER = 2048  # from which a product of split factors beats a native one
 _COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
+# With more right-hand sides than the first, a GPU's residual takes several passes over the matrix.
+_ONE_PASS_COLUMNS, _GPU_COLUMNS_TO_ORDER = 3, 1024
 _REFINEMENT_SHARDS = 2.5  # the matrix, one buffer for either method's factors, and panels
 PARTIAL_FRACTION_ORDERS = range(128, 2049)
 _PARTIAL_FRACTION_SHARDS = 40  # three times what it holds
@@ -100,6 +102,24 @@ def may_refine(b: Shape, options: Options) -> bool:
     return b[0] >= min(REFINED_ORDERS.values()) and b[1] > 0 and few_columns(b)
 
 
+def _refined_order(problem: Problem) -> float:
+    gpu_complex = problem.machine.platform == "cuda" and problem.dtype.kind == "c"
+    return REFINED_ORDERS[problem.machine.platform] * (2 / 3 if gpu_complex else 1)
+
+
+def _refinement_pays(problem: Problem, *, positive: bool, derivative: bool) -> bool:
+    (n, columns), on_gpu = problem.operands[1], problem.machine.platform == "cuda"
+    wide = on_gpu and columns > _ONE_PASS_COLUMNS
+    if np.finfo(problem.dtype).bits == 32 and (wide or not on_gpu):
+        return False
+    if not few_columns((n, columns)) or (wide and n < _GPU_COLUMNS_TO_ORDER * columns):
+        return False
+    cautious = wide or (on_gpu and problem.options.precision == "auto")
+    least = _refined_order(problem) * (_CAUTION if cautious else 1 if positive else 1.5)
+    # A derivative iterates twice.
+    return n >= least * (4 / 3) ** (derivative + wide)
+
+
 def split_terms(problem: Problem, *, positive: bool) -> int:
     """The terms of the split product with which a solve first tries refinement, or 0 for none.
 
@@ -108,25 +128,17 @@ def split_terms(problem: Problem, *, positive: bool) -> int:
     # Residuals need the matrix, which the direct method would otherwise overwrite.
     if not (problem.machine.native and _allowed(problem, needs_more_memory=not problem.kept)):
         return 0
-    (n, columns), platform = problem.operands[1], problem.machine.platform
-    on_cpu, single = platform == "cpu", np.finfo(problem.dtype).bits == 32
-    base = REFINED_ORDERS[platform] * (2 / 3 if problem.dtype.kind == "c" and not on_cpu else 1)
-    start = base * (1 if positive else 1.5)
-    # For a derivative it leaves its factor and room for the direct method's, and iterates twice.
+    n = problem.operands[1][0]
+    # For a derivative it leaves its factor, and room for the direct method's.
     factors = problem.results.count((n, n))
-    shards, least = _REFINEMENT_SHARDS + factors, start * (4 / 3 if factors else 1)
-    if problem.options.precision == "auto" and not on_cpu:
-        least = max(least, _AUTO_MARGIN * base)
-    if (
-        n < least
-        or not few_columns((n, columns))
-        or (on_cpu and single)
-        or not fits(problem, shards)
-    ):
+    pays = _refinement_pays(problem, positive=positive, derivative=factors > 0)
+    if not (pays and fits(problem, _REFINEMENT_SHARDS + factors)):
         return 0
-    # With many columns, or at the least orders, fewer steps are worth a slower factorization.
-    steps_matter = not few_columns((n, 4 * columns - 3)) or (not single and n < 4 / 3 * start)
-    return 1 if positive and not on_cpu and not steps_matter else 3
+    if not positive or problem.machine.platform == "cpu":
+        return 3
+    # At the least orders, fewer steps in double precision are worth a slower factorization.
+    double = np.finfo(problem.dtype).bits == 64
+    return 3 if double and n < 4 / 3 * _refined_order(problem) else 1
 
 
 def partial_fractions_pay(placement: Placement) -> bool:

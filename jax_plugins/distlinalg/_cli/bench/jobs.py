@@ -97,9 +97,7 @@ JOBS = {
     "solve-1e6": dataclasses.replace(_SOLVE, condition=1e6, dtype="float64"),
     "solve-1e12": dataclasses.replace(_SOLVE, condition=1e12, dtype="float64"),
     **{
-        f"solve-{name}": dataclasses.replace(
-            _SOLVE, make=make, condition=1e10, dtype="float64", gpu_order=16384
-        )
+        f"solve-{name}": dataclasses.replace(_SOLVE, make=make, condition=1e10, dtype="float64")
         for name, make in [
             ("ridge", inputs.ridge),
             ("laplacian", inputs.laplacian),
@@ -110,7 +108,7 @@ JOBS = {
     "solve-sides": dataclasses.replace(
         _SOLVE, make=inputs.many_sides, flops=7 / 12, gpu_order=16384
     ),
-    "solve-few": dataclasses.replace(_SOLVE, make=functools.partial(inputs.many_sides, share=128)),
+    "solve-few": dataclasses.replace(_SOLVE, make=functools.partial(inputs.many_sides, share=1024)),
     "solve-gradient": Job(
         _slopes(_solve),
         _slopes(functools.partial(jax.scipy.linalg.solve, assume_a="pos")),
