@@ -9,6 +9,7 @@ cc_library(
         "-O3",
         "-ffp-contract=off",
     ],
+    linkopts = ["-pthread"],
     visibility = ["//xla_ext:__subpackages__"],
     deps = [
         "@nanobind",

@@ -1,14 +1,15 @@
 #include "xla_ext/common/divide_and_conquer.h"
 
 #include <cmath>
+#include <future>
 #include <utility>
-
-#include "xla_ext/common/condensed.h"
 
 namespace distlinalg {
 namespace {
 
 constexpr int kLargestLeaf = 25;
+// A GPU waits while the host solves the leaves.
+constexpr int64_t kMostThreads = 8, kLeavesToThread = 32;
 // Merges' matrices are formed this many rows at a time, and parts up to this order are multiplied
 // out before they meet the vectors. Each is fewer if the vectors are few.
 constexpr int64_t kStrip = 1024, kShortestStrip = 128, kLargestBlock = 512;
@@ -47,15 +48,26 @@ bool Tree::SolveLeaves(int largest) {
   while (Widest(depth()) > largest) levels_.emplace_back();
   values_ = d_, ends_ = {Reals(n_), Reals(n_)}, leaves_.assign(n_ * Widest(depth()), 0);
   Reals e = e_;
-  for (int64_t part = 0; part < int64_t{1} << depth(); ++part) {
-    const int start = Start(depth(), part), stop = Start(depth(), part + 1);
-    if (start < stop && !SolveLeaf(start, stop, e)) return false;
+  const CondensedLapack& lapack = Loaded<CondensedLapack>();
+  const int64_t parts = int64_t{1} << depth();
+  const int64_t share = std::max(kLeavesToThread, parts / kMostThreads);
+  auto solve = [&](int64_t first) {
+    for (int64_t part = first; part < std::min(first + share, parts); ++part) {
+      const int start = Start(depth(), part), stop = Start(depth(), part + 1);
+      if (start < stop && !SolveLeaf(lapack, start, stop, e)) return false;
+    }
+    return true;
+  };
+  std::vector<std::future<bool>> others;
+  for (int64_t first = share; first < parts; first += share) {
+    others.push_back(std::async(std::launch::async, solve, first));
   }
-  return true;
+  bool solved = solve(0);
+  for (auto& other : others) solved &= other.get();
+  return solved;
 }
 
-bool Tree::SolveLeaf(int start, int stop, Reals& e) {
-  const CondensedLapack& lapack = Loaded<CondensedLapack>();
+bool Tree::SolveLeaf(const CondensedLapack& lapack, int start, int stop, Reals& e) {
   const int m = stop - start, cut = stop < n_, rows = m - cut, none = 0;
   Reals work(4 * m), u(m * m), vt(m * m);
   int info;
@@ -217,9 +229,13 @@ void Tree::Multiply(int top, const int* columns, int bottom, Matrix blocks, Matr
     backend_.Map(n_ * stretches, MoveRows{Rows(y), Rows(x), level.places});
     backend_.Map(level.chain_count * stretches, RotateRows{Rows(x), level.rotations, level.chains});
   }
-  for (int64_t part = 0; part < int64_t{1} << bottom; ++part) {
+  // Neighboring parts of one size are a batch.
+  for (int64_t part = 0, end = 0; part < int64_t{1} << bottom; part = end) {
     const int64_t start = Start(bottom, part), size = Start(bottom, part + 1) - start;
-    product(start, blocks.Block(0, size, start, size), start);
+    while (end < int64_t{1} << bottom && Start(bottom, end + 1) - Start(bottom, end) == size) ++end;
+    if (size == 0) continue;
+    backend_.Products(end - part, x.Block(0, x.rows, start, size),
+                      {blocks.Block(0, size, start, size), false}, y.Block(0, x.rows, start, size));
   }
   backend_.Assign({y, false}, x);
 }

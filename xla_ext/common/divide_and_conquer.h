@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "xla_ext/common/backend.h"
+#include "xla_ext/common/condensed.h"
 #include "xla_ext/common/secular.h"
 
 namespace distlinalg {
@@ -48,7 +49,7 @@ class Tree {
   int64_t Widest(int l) const { return ((n_ - 1) >> l) + 1; }
 
   bool SolveLeaves(int largest);
-  bool SolveLeaf(int start, int stop, Reals& e);
+  bool SolveLeaf(const CondensedLapack& lapack, int start, int stop, Reals& e);
   int Deflate(int start, int half, int stop, Deflation& found);
   void Merge(int l);
   void Multiply(int top, const int* columns, int bottom, Matrix blocks, Matrix strip, Matrix x,
