@@ -97,16 +97,9 @@ def solve(
             unit = float(jnp.finfo(low).eps) * size
             sudden = (terms == 1) & (pivot_before_breakdown(factors, info) > _SUDDEN * unit)
             more, shift = jnp.where(sudden, 3, more), jnp.where(sudden, _SHIFT * unit, 0)
-        gapless = (_FEW < n - info) & (n - info < _NEARLY_SQUARE * n)
-        return (
-            jnp.where(gapless, 0, more),
-            shift,
-            x,
-            solved,
-            size,
-            factors.tiles.local,
-            factors.order,
-        )
+        gapless = (n - info > _FEW) & (n - info < _NEARLY_SQUARE * n)
+        more = jnp.where(gapless, 0, more)
+        return more, shift, x, solved, size, factors.tiles.local, factors.order
 
     layout = method.tiling.layout(a)
     start = (
