@@ -21,7 +21,7 @@ from .product import apply
 type Arrays = list[jax.Array]
 type Terms = Callable[..., Arrays]
 
-_FEW_COLUMNS = 4
+ONE_PASS_COLUMNS = 4
 _STRIPS = 64
 
 
@@ -32,7 +32,7 @@ def moduli(x: jax.Array) -> jax.Array:
 
 def _by_sums(x: jax.Array, on_gpu: bool) -> bool:
     """XLA:GPU fuses a few sums of products into one pass over A. XLA:CPU would store the terms."""
-    return on_gpu and x.shape[1] <= _FEW_COLUMNS
+    return on_gpu and x.shape[1] <= ONE_PASS_COLUMNS
 
 
 def rounding(x: jax.Array, on_gpu: bool) -> float:

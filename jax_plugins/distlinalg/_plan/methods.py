@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from .._algorithms.residuals import ONE_PASS_COLUMNS
 from .._layout import Axis
 from .._options import Options
 from .types import Placement, Problem, Shape
@@ -23,8 +24,7 @@ _TILED_QR_ORDER = 512  # from which QR in tiles beats cuSOLVER's; twice that for
 _WIDENED_ORDER = 2048  # Below it, double precision costs a single-precision iteration no time.
 _FUSED_ORDER = 2048  # from which a product of split factors beats a native one
 _COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
-# With more right-hand sides than the first, a GPU's residual takes several passes over the matrix.
-_ONE_PASS_COLUMNS, _GPU_COLUMNS_TO_ORDER = 3, 1024
+_GPU_COLUMNS_TO_ORDER = 1024  # the same where a GPU's residual takes several passes over the matrix
 _REFINEMENT_SHARDS = 2.5  # the matrix, one buffer for either method's factors, and panels
 PARTIAL_FRACTION_ORDERS = range(128, 2049)
 _PARTIAL_FRACTION_SHARDS = 40  # three times what it holds
@@ -109,7 +109,7 @@ def _refined_order(problem: Problem) -> float:
 
 def _refinement_pays(problem: Problem, *, positive: bool, derivative: bool) -> bool:
     (n, columns), on_gpu = problem.operands[1], problem.machine.platform == "cuda"
-    wide = on_gpu and columns > _ONE_PASS_COLUMNS
+    wide = on_gpu and columns + 1 > ONE_PASS_COLUMNS  # with refinement's random column
     if np.finfo(problem.dtype).bits == 32 and (wide or not on_gpu):
         return False
     if not few_columns((n, columns)) or (wide and n < _GPU_COLUMNS_TO_ORDER * columns):
