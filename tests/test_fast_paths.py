@@ -32,6 +32,15 @@ def root_error(root, a, b):
     return jnp.linalg.norm(checks.dot(root, b) - exact) / jnp.linalg.norm(exact)
 
 
+def compiled(function, precision):
+    @jax.jit
+    def run(a, b):
+        with jax.default_matmul_precision("highest"), dl.options(precision=precision):
+            return function(a, b)
+
+    return run
+
+
 def matrices(name, n, dtype):
     """Each one's name, the matrix of norm 1, a side, and a grading or None."""
     mesh, eps = dl.make_mesh(devices=jax.devices()[:1]), float(np.finfo(dtype).eps)
@@ -72,6 +81,8 @@ def matrices(name, n, dtype):
         ("cholesky", "float32", 8190),
         ("cholesky", "complex64", 6144),
         ("inv", "float32", 8192),
+        ("inv", "complex64", 4100),
+        ("inv", "complex128", 2100),
         ("qr", "float32", 6000),
         ("qr", "complex64", 4096),
         ("qr", "float32", 1024),
@@ -86,6 +97,7 @@ def matrices(name, n, dtype):
         ("inverse_root", "complex64", 512),
         ("inverse_root", "float32", 4096),
         ("solve", "float32", 12288),
+        ("solve", "float32", 20000),
         ("solve", "float64", 12301),
         ("solve", "complex128", 8192),
         ("solve-gradient", "float64", 16384),
@@ -97,15 +109,18 @@ def test_error_against_stock(name, dtype, n):
         pytest.skip("these methods are a GPU's")
     job, eps, errors = JOBS[name], float(np.finfo(dtype).eps), {}
     error = root_error if name == "inverse_root" else job.error
-    check, ways = jax.jit(functools.partial(checks.in_double, error)), (job.ours, job.stock)
-    ways = [jax.jit(jax.default_matmul_precision("highest")(f)) for f in ways]
+    check = jax.jit(functools.partial(checks.in_double, error))
+    # These solves are below the order where "auto" refines, so "fast" is their other method.
+    precisions = ["auto", *["fast"] * name.startswith(("solve", "general"))]
+    ways = [compiled(job.stock, "auto"), *(compiled(job.ours, p) for p in precisions)]
     for family, a, b, d in matrices(name, n, dtype):
         given, back = (a, b), lambda answer, _: answer
         if d is not None:
             both, back = GRADINGS[name]
             given = (a * d * d[:, None], b * d) if both else (a * d, b)
-        with dl.options(intercept="off", precision="fast"):
+        with dl.options(intercept="off"):
             errors[family] = [float(check(back(f(*given), d), a, b)) / eps for f in ways]
-    print(name, dtype, n, *(f"{k}: {x:.2g}/{y:.2g};" for k, (x, y) in errors.items()))
+        print(name, dtype, n, family, *(f"{x:.2g}" for x in errors[family]))
     # Stock JAX may find no answer at all.
-    assert all(x <= max(2 * y, 2) for x, y in errors.values() if np.isfinite(y)), errors
+    answered = [(stock, ours) for stock, *ours in errors.values() if np.isfinite(stock)]
+    assert answered and all(np.max(ours) <= max(2 * stock, 2) for stock, ours in answered), errors

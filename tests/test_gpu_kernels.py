@@ -43,8 +43,28 @@ def test_substitution(kernels, dtype, n, sides):
         assert abs(residual).max() < 16 * np.finfo(dtype).eps * abs(x).max(), (left, lower, flip)
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_substitution_with_pivots_of_any_size_and_phase(kernels, dtype):
+    n, limits = 37, np.finfo(dtype)
+    t = np.tril(random((n, n), dtype), -1) / n + np.diag(np.exp(0.25j * np.pi * np.arange(n)))
+    sizes = 2.0 ** np.linspace(limits.minexp + 40, limits.maxexp - 8, n).round()[:, None]
+    unread, b = np.triu(np.full((n, n), np.nan), 1), random((n, 3), dtype)
+    b[5, 2] = np.nan
+
+    def solve(t, b):
+        x = Buffer(b)
+        kernels.trsm(Buffer(t).whole, x.whole, lower=True)
+        return x.array
+
+    x = np.asarray(jax.jit(solve)((sizes * t + unread).astype(dtype), (sizes * b).astype(dtype)))
+    assert abs(t @ x[:, :2] - b[:, :2]).max() < 16 * limits.eps
+    assert np.isnan(x[5:, 2]).all()
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(("m", "n"), [(5, 5), (1500, 77), (8192, 40), (16001, 50), (33000, 70)])
+@pytest.mark.parametrize(
+    ("m", "n"), [(5, 5), (1500, 77), (4096, 33), (8192, 40), (16001, 50), (33000, 70)]
+)
 def test_lu_of_a_panel(kernels, dtype, m, n):
     m = m if kernels.on_gpu else min(m, 2 * n)
     a = random((m, n), dtype)

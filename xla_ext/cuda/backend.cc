@@ -20,15 +20,12 @@ namespace {
 constexpr int64_t kLargestBatchedOrder = 1024;
 // Batched routines put the batch on a grid dimension that is limited to 16 bits.
 constexpr int64_t kLongestBatch = 65535;
-// Complex triangular solves with many sides are halved down to this order, so that fused products
-// do the rest.
-constexpr int64_t kManySides = 512, kComplexTriangle = 256;
 
 // Where our own kernels are faster than the libraries'.
-constexpr int64_t kLargestOwnCholesky = 3072, kLeastNarrowSide = 1024;
+constexpr int64_t kLargestOwnCholesky = 3072, kLeastNarrowSide = 1024, kManySides = 512;
 
 bool OwnKernel(Type type, int64_t sides) {
-  return !IsComplex(type) && (Stream::OnHopper() ? sides > 1 : sides >= kManySides);
+  return Stream::OnHopper() ? sides > 1 : !IsComplex(type) && sides >= kManySides;
 }
 
 bool Narrow(const Operand& a, const Matrix& c) {
@@ -143,9 +140,9 @@ class CudaBackend : public Backend {
   }
 
   int64_t LargestTriangle(Type type, int64_t sides) const override {
-    if (OwnKernel(type, sides))
-      return Stream::OnHopper() ? Substitution::kTensorOrder : Substitution::kOrder;
-    return type == Type::kC && fused && sides >= kManySides ? kComplexTriangle : INT64_MAX;
+    if (!OwnKernel(type, sides)) return INT64_MAX;
+    if (!Stream::OnHopper()) return Substitution::kOrder;
+    return Substitution::kTensorOrder / (IsComplex(type) ? 2 : 1);
   }
 
   void Substitute(Side side, double alpha, Triangle t, Matrix b) override {
@@ -164,6 +161,7 @@ class CudaBackend : public Backend {
                                 .col_stride = step * (transposed ? 1 : a.ld),
                                 .order = static_cast<int>(a.rows),
                                 .unit = t.unit,
+                                .conjugate = t.matrix.adjoint,
                                 .alpha = alpha,
                                 .sides = b.data + first * entry * size,
                                 .entry_stride = step * entry,

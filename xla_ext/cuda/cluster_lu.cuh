@@ -8,6 +8,7 @@
 #include "xla_ext/cuda/barrier.cuh"
 #include "xla_ext/cuda/panel.h"
 #include "xla_ext/cuda/pivots.cuh"
+#include "xla_ext/cuda/warp.cuh"
 
 namespace distlinalg {
 
@@ -82,9 +83,10 @@ void FactorLuInCluster(const LuPanel& p) {
     }
     __syncthreads();
     const uint4* offer = reinterpret_cast<const uint4*>(&Row::Best(of_warps[c % 2], kWarps));
-    for (int block = warp; block < gridDim.x && lane < sizeof(Row) / 16; block += kWarps)
-      barrier.Send(block, reinterpret_cast<uint4*>(&of_blocks[c % 2][blockIdx.x]) + lane,
-                   offer[lane]);
+    uint4* place = reinterpret_cast<uint4*>(&of_blocks[c % 2][blockIdx.x]);
+    for (int block = warp; block < gridDim.x; block += kWarps) {
+      for (int e = lane; e < sizeof(Row) / 16; e += 32) barrier.Send(block, place + e, offer[e]);
+    }
     barrier.Wait(c / 2 % 2);
     __syncwarp();
 
@@ -114,13 +116,10 @@ void FactorLuInCluster(const LuPanel& p) {
       FactorLuInCluster##letter##width(LuPanel p) {                         \
     FactorLuInCluster<T, width>(p);                                         \
   }
-DISTLINALG_CLUSTER_KERNEL(S, float, 32)
-DISTLINALG_CLUSTER_KERNEL(S, float, 16)
-DISTLINALG_CLUSTER_KERNEL(D, double, 32)
-DISTLINALG_CLUSTER_KERNEL(D, double, 16)
-DISTLINALG_CLUSTER_KERNEL(C, Complex<float>, 32)
-DISTLINALG_CLUSTER_KERNEL(C, Complex<float>, 16)
-DISTLINALG_CLUSTER_KERNEL(Z, Complex<double>, 16)
+#define DISTLINALG_CLUSTER_KERNELS(letter, T) \
+  DISTLINALG_CLUSTER_KERNEL(letter, T, 32)    \
+  DISTLINALG_CLUSTER_KERNEL(letter, T, 16)
+DISTLINALG_FOR_TYPES(DISTLINALG_CLUSTER_KERNELS)
 
 }  // namespace distlinalg
 

@@ -32,7 +32,7 @@ int64_t ClusterShare(Type type, int width) {
 
 // How many of its columns one cluster can factor at once, or 0.
 int ClusterWidth(const Matrix& a) {
-  for (int width = a.type == Type::kZ ? 16 : 32; width >= 16 && Stream::OnHopper(); width /= 2) {
+  for (int width = 32; width >= 16 && Stream::OnHopper(); width /= 2) {
     const int most = Stream::LargestCluster(ClusterKernel(a.type, width), LuPanel::kClusterThreads);
     if (a.rows <= most * ClusterShare(a.type, width)) return width;
   }

@@ -19,15 +19,15 @@ struct RowMajor {
 constexpr int kCopiedAtOnce = 1024;  // words, by a warp
 constexpr int kFlipThreads = 256;
 
-// l x = alpha b, in place, for a real lower triangle. Negative strides give an upper one.
+// l x = alpha b, in place, for a lower triangle. Negative strides give an upper one.
 struct Substitution {
-  static constexpr int kOrder = 64, kThreads = 128;  // for substitute.cuh
-  static constexpr int kTensorOrder = 256;           // for tensor_substitute.cuh
+  static constexpr int kOrder = 64, kThreads = 128;  // for substitute.cuh, which is real
+  static constexpr int kTensorOrder = 256;           // for tensor_substitute.cuh, in real rows
 
   const void* triangle;
   Index row_stride, col_stride;
   int order;
-  bool unit;
+  bool unit, conjugate;
   double alpha;
   void* sides;
   Index entry_stride, side_stride, count;

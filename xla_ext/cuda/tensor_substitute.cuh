@@ -1,4 +1,5 @@
-// Substitution with a real triangle on tensor cores, in double precision.
+// Substitution on tensor cores, in double precision. A complex system is taken as a real one of
+// twice the order, in which a + b i of the triangle is the block [a, -b; b, a].
 //
 // A block has a few groups of 8 right-hand sides, and each of its warps holds a tile of 16 rows of
 // them in registers. A warp subtracts the terms of each earlier tile as soon as that is ready, and
@@ -11,13 +12,23 @@
 #include "xla_ext/cuda/barrier.cuh"
 #include "xla_ext/cuda/mma.cuh"
 #include "xla_ext/cuda/operands.h"
+#include "xla_ext/cuda/warp.cuh"
 
 namespace distlinalg {
 
-template <typename R, int kSides>
+// Smith's formula, with halves that keep its sum in range.
+inline Complex<double> Reciprocal(double re, double im) {
+  const bool flat = fabs(re) >= fabs(im);
+  const double large = flat ? re : im, small = flat ? im : re, ratio = small / large;
+  const double scale = 0.5 / (0.5 * large + 0.5 * small * ratio);
+  return {flat ? scale : ratio * scale, flat ? -ratio * scale : -scale};
+}
+
+template <typename T, int kSides>
 class SubstitutionWarp {
+  using R = Real<T>;
   using Tile = SubstitutionTile<kSides>;
-  static constexpr int kRows = Tile::kRows, kGroups = kSides / 8;
+  static constexpr int kRows = Tile::kRows, kGroups = kSides / 8, kParts = sizeof(T) / sizeof(R);
 
  public:
   explicit SubstitutionWarp(const Substitution& p)
@@ -33,7 +44,7 @@ class SubstitutionWarp {
     Tile* tiles = reinterpret_cast<Tile*>(memory);
     if (lane_ == 0) ready[mine_].Start(32);
     __syncthreads();
-    if (top_ >= p_.order) return;
+    if (top_ >= kParts * p_.order) return;
     Tile& tile = tiles[mine_];
     Load(tile);
 #pragma unroll 1
@@ -54,16 +65,22 @@ class SubstitutionWarp {
   }
 
  private:
-  int Within(int row) const { return min(row, p_.order - 1); }
+  int Within(unsigned row) const { return min(static_cast<int>(row / kParts), p_.order - 1); }
 
-  const R* Row(int row, int col) const {
-    const Index place = Within(top_ + row) * p_.row_stride + col * p_.col_stride;
-    return static_cast<const R*>(p_.triangle) + place;
+  const R* Row(unsigned row, unsigned col) const {
+    const Index place = Within(top_ + row) * p_.row_stride + Within(col) * p_.col_stride;
+    return static_cast<const R*>(p_.triangle) + kParts * place + (row + col) % kParts;
   }
 
-  R& Given(int row, int side) const {
+  // Of what `Row` points to.
+  R Sign(unsigned row, unsigned col) const {
+    return (row + col) % kParts && col % kParts != p_.conjugate ? -1 : 1;
+  }
+
+  R& Given(unsigned row, int side) const {
     const Index column = Index{blockIdx.x} * kSides + side;
-    return static_cast<R*>(p_.sides)[row * p_.entry_stride + column * p_.side_stride];
+    const Index place = Within(row) * p_.entry_stride + column * p_.side_stride;
+    return static_cast<R*>(p_.sides)[kParts * place + row % kParts];
   }
 
   // Calls f(two neighbours, their row, the first one's side) for what this lane has of the tile.
@@ -81,15 +98,22 @@ class SubstitutionWarp {
     const int i = lane_ % kRows, j = lane_ / kRows;
     R entries[kRows / 2];
 #pragma unroll
-    for (int k = 0; k < kRows; k += 2) entries[k / 2] = *Row(i, Within(top_ + j + k));
+    for (int k = 0; k < kRows; k += 2) entries[k / 2] = *Row(i, top_ + j + k);
     EachPair([&](double2& pair, int row, int side) {
-      row = Within(top_ + row);
+      row += top_;
       pair = {Given(row, min(side, sides_ - 1)), Given(row, min(side + 1, sides_ - 1))};
     });
 #pragma unroll
-    for (int k = 0; k < kRows; k += 2) tile.diagonal[j + k][i] = entries[k / 2];
+    for (int k = 0; k < kRows; k += 2) tile.diagonal[j + k][i] = Sign(i, j) * entries[k / 2];
     __syncwarp();
-    if (j == 0) tile.diagonal[i][i] = p_.unit ? -1 : -1 / tile.diagonal[i][i];
+    if (j > 0 || i % kParts > 0) return;
+    double* pivot = &tile.diagonal[i][i];
+    if constexpr (kParts == 1) {
+      *pivot = p_.unit ? -1 : -1 / *pivot;
+    } else {
+      const Complex<double> x = p_.unit ? Complex<double>{1, 0} : Reciprocal(pivot[0], pivot[1]);
+      pivot[0] = -x.re, pivot[1] = -x.im;
+    }
   }
 
   // This lane's part of the triangle's tile in my rows and in tile column k.
@@ -99,6 +123,8 @@ class SubstitutionWarp {
       const R* from = Row(8 * half + lane_ / 4, kRows * k + lane_ % 4);
 #pragma unroll
       for (int e = 0; e < 4; ++e, from += 4 * p_.col_stride) terms[half][e] = *from;
+#pragma unroll
+      for (int e = 0; e < 4; ++e) terms[half][e] *= Sign(lane_ / 4, lane_);
     }
   }
 
@@ -120,9 +146,17 @@ class SubstitutionWarp {
     for (int i = 0; i < kRows; ++i) z[i] = tile.solved[i][lane_];
 #pragma unroll
     for (int j = 0; j < kRows; ++j) {
-      z[j] *= tile.diagonal[j][j];
+      if constexpr (kParts == 1) {
+        z[j] *= tile.diagonal[j][j];
+      } else if (j % 2 == 0) {
+        const Complex<double> factor{tile.diagonal[j][j], tile.diagonal[j][j + 1]};
+        const Complex<double> x = factor * Complex<double>{z[j], z[j + 1]};
+        z[j] = x.re, z[j + 1] = x.im;
+      }
 #pragma unroll
-      for (int i = j + 1; i < kRows; ++i) z[i] += tile.diagonal[j][i] * z[j];
+      for (int i = 0; i < kRows; ++i) {
+        if (i / kParts > j / kParts) z[i] += tile.diagonal[j][i] * z[j];
+      }
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i) tile.solved[i][lane_] = z[i];
@@ -134,7 +168,7 @@ class SubstitutionWarp {
     for (int e = lane_; e < kRows * kSides; e += 32) {
       const bool across = p_.side_stride == 1;
       const int row = across ? e / kSides : e % kRows, side = across ? e % kSides : e / kRows;
-      if (top_ + row >= p_.order || side >= sides_) continue;
+      if (top_ + row >= kParts * p_.order || side >= sides_) continue;
       Given(top_ + row, side) = -p_.alpha * tile.solved[row][side];
     }
   }
@@ -144,15 +178,15 @@ class SubstitutionWarp {
   Tall x_[kGroups];
 };
 
-#define DISTLINALG_SUBSTITUTE_KERNEL(letter, R, sides)                               \
+#define DISTLINALG_SUBSTITUTE_KERNEL(letter, T, sides)                               \
   extern "C" __global__ void __launch_bounds__(SubstitutionTile<sides>::kThreads, 2) \
       Substitute##sides##Sides##letter(const __grid_constant__ Substitution p) {     \
-    SubstitutionWarp<R, sides>(p).Run();                                             \
+    SubstitutionWarp<T, sides>(p).Run();                                             \
   }
-DISTLINALG_SUBSTITUTE_KERNEL(S, float, 16)
-DISTLINALG_SUBSTITUTE_KERNEL(D, double, 16)
-DISTLINALG_SUBSTITUTE_KERNEL(S, float, 32)
-DISTLINALG_SUBSTITUTE_KERNEL(D, double, 32)
+#define DISTLINALG_SUBSTITUTE_KERNELS(letter, T) \
+  DISTLINALG_SUBSTITUTE_KERNEL(letter, T, 16)    \
+  DISTLINALG_SUBSTITUTE_KERNEL(letter, T, 32)
+DISTLINALG_FOR_TYPES(DISTLINALG_SUBSTITUTE_KERNELS)
 
 }  // namespace distlinalg
 

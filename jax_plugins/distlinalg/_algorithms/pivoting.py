@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .._jax.buffers import materialized
 from .._jax.fusion import item, loop, reduce_at_once, take, update_in_dim
 from .._kernels import Buffer, Window
 from .._layout import Index
@@ -42,11 +43,17 @@ class Moves(NamedTuple):
         giver, earlier, last = reduce_at_once(
             (1,), *((lax.max, jnp.where(test, i, -1), -1) for test in tests)
         )
-        # Until its own turn, row i holds what its last giver held until its. Chains are halved.
-        sunk = jnp.where(giver < 0, i, giver)
-        sunk = loop(range(len(i).bit_length()), lambda _, x: _take(x, x), sunk)
+        # Until its own turn, row i holds what its last giver held until its.
+        sunk = _chain_ends(jnp.where(giver < 0, i, giver))
         risen = jnp.where(earlier < 0, swaps, _take(sunk, earlier))
         return cls(swaps, risen, sunk, jnp.where((swaps >= len(i)) & (last == i), swaps, -1))
+
+
+def _chain_ends(links: jax.Array) -> jax.Array:
+    """Follows eight links at once, in a few passes. A GPU's host is slow to drive a loop."""
+    for _ in range(0, (len(links) - 1).bit_length(), 3):
+        links = functools.reduce(_take, [materialized(links)] * 8)
+    return materialized(links)
 
 
 def places(a: Tiled, k: Index, index: jax.Array, start: int = 0) -> jax.Array:
