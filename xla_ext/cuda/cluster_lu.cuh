@@ -37,11 +37,22 @@ struct Offer {
   T row[kWidth];
 };
 
-template <typename T, int kWidth>
+// x - l u, in an order that lets every product fuse with a sum.
+template <typename R>
+R Eliminated(R x, R l, R u) {
+  return x - l * u;
+}
+template <typename R>
+Complex<R> Eliminated(Complex<R> x, Complex<R> l, Complex<R> u) {
+  return {x.re - l.re * u.re + l.im * u.im, x.im - l.re * u.im - l.im * u.re};
+}
+
+// Each thread holds so many rows.
+template <typename T, int kRows>
 void FactorLuInCluster(const LuPanel& p) {
+  constexpr int kWidth = LuPanel::ClusterWidth(sizeof(T), kRows);
   using Row = Offer<T, kWidth>;
   constexpr int kThreads = LuPanel::kClusterThreads, kWarps = kThreads / 32;
-  constexpr int kRows = LuPanel::kThreadBytes / (kWidth * sizeof(T));
   // Odd and even columns have their own, since a block may be one column ahead.
   __shared__ Row of_warps[2][kWarps], of_blocks[2][kLargestCluster];
   __shared__ Barrier barriers[2];
@@ -105,21 +116,25 @@ void FactorLuInCluster(const LuPanel& p) {
 #pragma unroll
     for (int j = 1; j < kWidth; ++j) {
 #pragma unroll
-      for (int r = 0; r < kRows; ++r) x[r][j - 1] = x[r][j] - l[r] * u.row[j];
+      for (int r = 0; r < kRows; ++r) x[r][j - 1] = Eliminated(x[r][j], l[r], u.row[j]);
     }
   }
   SyncCluster();
 }
 
-#define DISTLINALG_CLUSTER_KERNEL(letter, T, width)                         \
+#define DISTLINALG_CLUSTER_KERNEL(letter, T, rows)                          \
   extern "C" __global__ void __launch_bounds__(LuPanel::kClusterThreads, 1) \
-      FactorLuInCluster##letter##width(LuPanel p) {                         \
-    FactorLuInCluster<T, width>(p);                                         \
+      FactorLuInCluster##letter##rows(LuPanel p) {                          \
+    FactorLuInCluster<T, rows>(p);                                          \
   }
 #define DISTLINALG_CLUSTER_KERNELS(letter, T) \
-  DISTLINALG_CLUSTER_KERNEL(letter, T, 32)    \
-  DISTLINALG_CLUSTER_KERNEL(letter, T, 16)
+  DISTLINALG_CLUSTER_KERNEL(letter, T, 1)     \
+  DISTLINALG_CLUSTER_KERNEL(letter, T, 2)
 DISTLINALG_FOR_TYPES(DISTLINALG_CLUSTER_KERNELS)
+DISTLINALG_CLUSTER_KERNEL(S, float, 4)
+DISTLINALG_CLUSTER_KERNEL(D, double, 4)
+DISTLINALG_CLUSTER_KERNEL(C, Complex<float>, 4)
+DISTLINALG_CLUSTER_KERNEL(S, float, 8)
 
 }  // namespace distlinalg
 

@@ -9,7 +9,7 @@ namespace distlinalg {
 namespace {
 
 constexpr int64_t kStaticMemory = 2048;  // bytes of shared memory that the LU kernel declares
-constexpr int64_t kShortestShare = 256;
+constexpr int64_t kShortestShare = 256, kNarrowestCluster = 16;
 
 int64_t MostBlocks() {
   return std::min(Panel::kMostBlocks, Stream::Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
@@ -22,19 +22,16 @@ void* Board(Backend& backend, int blocks, Type type) {
   return board;
 }
 
-std::string ClusterKernel(Type type, int width) {
-  return Typed("FactorLuInCluster", type) + std::to_string(width);
+std::string ClusterKernel(Type type, int thread_rows) {
+  return Typed("FactorLuInCluster", type) + std::to_string(thread_rows);
 }
 
-int64_t ClusterShare(Type type, int width) {
-  return LuPanel::kClusterThreads * LuPanel::kThreadBytes / (width * SizeOf(type));
-}
-
-// How many of its columns one cluster can factor at once, or 0.
-int ClusterWidth(const Matrix& a) {
-  for (int width = 32; width >= 16 && Stream::OnHopper(); width /= 2) {
-    const int most = Stream::LargestCluster(ClusterKernel(a.type, width), LuPanel::kClusterThreads);
-    if (a.rows <= most * ClusterShare(a.type, width)) return width;
+// The fewest rows to a thread with which one cluster holds a panel, or 0. Fewer are faster.
+int ThreadRows(const Matrix& a) {
+  if (!Stream::OnHopper()) return 0;
+  for (int rows = 1; LuPanel::ClusterWidth(SizeOf(a.type), rows) >= kNarrowestCluster; rows *= 2) {
+    const int most = Stream::LargestCluster(ClusterKernel(a.type, rows), LuPanel::kClusterThreads);
+    if (a.rows <= most * LuPanel::kClusterThreads * rows) return rows;
   }
   return 0;
 }
@@ -70,14 +67,15 @@ bool PanelQr(Backend& backend, Stream& stream, Matrix a, void* tau) {
 
 // Toledo's recursion, down to the widest panel that fits.
 bool PanelLu(Backend& backend, Stream& stream, Matrix a, int64_t* pivots) {
-  const int64_t size = SizeOf(a.type), in_cluster = ClusterWidth(a);
-  const int64_t share = in_cluster ? ClusterShare(a.type, in_cluster)
+  const int64_t size = SizeOf(a.type), thread_rows = ThreadRows(a);
+  const bool in_cluster = thread_rows > 0;
+  const int64_t share = in_cluster ? LuPanel::kClusterThreads * thread_rows
                                    : std::max(kShortestShare, (a.rows - 1) / MostBlocks() + 1);
   const int64_t room =
       Stream::Attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) - kStaticMemory;
   const int64_t width =
       in_cluster
-          ? in_cluster
+          ? LuPanel::ClusterWidth(size, thread_rows)
           : std::bit_floor<uint64_t>(std::min<int64_t>(LuPanel::kWidest, room / (share * size)));
   if (width == 0) return false;
   void* board = in_cluster ? nullptr : Board(backend, (a.rows - 1) / share + 1, a.type);
@@ -88,7 +86,7 @@ bool PanelLu(Backend& backend, Stream& stream, Matrix a, int64_t* pivots) {
                     static_cast<int>(share),
                     reinterpret_cast<Index*>(pivots + j)};
       if (in_cluster) {
-        stream.LaunchCluster(ClusterKernel(a.type, width), blocks, LuPanel::kClusterThreads,
+        stream.LaunchCluster(ClusterKernel(a.type, thread_rows), blocks, LuPanel::kClusterThreads,
                              &panel);
       } else {
         stream.LaunchTogether(Typed("FactorLuPanel", a.type), blocks, LuPanel::kThreads,

@@ -35,8 +35,12 @@ struct QrPanel : Panel {
 
 struct LuPanel : Panel {
   static constexpr int kThreads = 512;
-  // In a cluster: a block's threads, and the bytes of the panel that each holds.
+  // In a cluster: a block's threads, and the most bytes of the panel that each holds.
   static constexpr int kClusterThreads = 256, kThreadBytes = 512;
+  // The columns of a cluster whose threads each hold so many rows, with entries of this size.
+  static constexpr int ClusterWidth(int size, int rows) {
+    return 32 * size * rows <= kThreadBytes ? 32 : kThreadBytes / (size * rows);
+  }
 
   int share;      // the rows of a block, at least kWidest
   Index* pivots;  // counted from the matrix's first row, and from 1
