@@ -1,5 +1,7 @@
 """Proofs, from compiled programs, that a solve needs little more than its matrix."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -64,7 +66,8 @@ def test_solves_and_determinants_move_the_matrix_once(shape, moves):
         ((32768, 1024), 80e9, {}, 0),
         ((4096, 1), 80e9, {}, 0),
         ((24576, 3), 80e9, {}, 1),
-        ((24576, 4), 80e9, {}, 0),
+        ((24576, 24), 80e9, {}, 1),
+        ((16384, 4), 80e9, {"precision": "fast"}, 0),
         ((32768, 32), 80e9, {}, 1),
         ((32768, 33), 80e9, {"precision": "fast"}, 0),
         ((12288, 1), 80e9, {"precision": "fast"}, 3),
@@ -76,6 +79,18 @@ def test_refinement_is_chosen_only_if_it_pays_and_fits(shape, memory, options, t
     machine, options = _plan.Machine("cuda", {}, 1, memory), _options.Options(**options)
     problem = _plan.Problem(_plan.Request(), machine, options, ((shape[0], shape[0]), shape))
     assert _plan.methods.split_terms(problem, positive=True) == terms
+
+
+@pytest.mark.parametrize(
+    ("platform", "dtype", "most"),
+    [("cuda", "float64", 128), ("cuda", "float32", 3), ("cpu", "float64", 256)],
+)
+def test_many_tangents_leave_a_rough_factor_for_the_direct_method(platform, dtype, most):
+    n, machine = 32768, _plan.Machine(platform, {}, 1, 80e9)
+    problem = _plan.Problem(_plan.Request(), machine, _options.Options(), (), dtype=np.dtype(dtype))
+    for columns in most, most + 1:
+        problem = dataclasses.replace(problem, operands=((n, n), (n, columns)))
+        assert _plan.methods.iteration_pays(problem) == (columns == most)
 
 
 def test_a_batch_pays_for_the_direct_method_only_where_it_needs_it(monkeypatch):

@@ -156,6 +156,31 @@ def test_qdwh_perturbs_a_singular_matrix_anew(monkeypatch, on_mesh):
     assert_orthonormal(on_mesh(dl.polar, np.zeros((16, 16)))[0])
 
 
+@pytest.mark.parametrize("small", [1, 30])
+def test_qdwh_factors_about_once_a_step(monkeypatch, on_mesh, small):
+    calls = []
+
+    def count(owner, name):
+        routine = getattr(owner, name)
+
+        def counted(*arguments, **keywords):
+            jax.debug.callback(lambda: calls.append(name))
+            return routine(*arguments, **keywords)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    count(qdwh.cholesky, "factor")
+    count(qdwh.triangular, "solve_wide")
+    u, _, vh = np.linalg.svd(random((38, 38), "complex128"))
+    a = u * np.r_[np.geomspace(1e-14, 0.1, small), np.ones(38 - small)] @ vh
+    q, h = on_mesh(dl.polar, a)
+    jax.effects_barrier()
+    assert_orthonormal(q)
+    assert_product(a, q, h)
+    steps = calls.count("solve_wide") / 2
+    assert steps < calls.count("factor") < 1.25 * steps
+
+
 def test_eigenvalues_that_cusolvermp_gets_wrong(monkeypatch, on_mesh):
     def wrong(routine, a, *, more, n):
         return [a, jnp.int32(0), *(jnp.ones(*result) for result in more)]

@@ -10,6 +10,9 @@ last are Newton and Schulz's, X <- X + (1 - X X^H) X / 2, whose products round l
 
 The rounding errors of such a step are small in each row and each column, so a graded matrix keeps
 its small singular values, however many steps it takes them to grow.
+
+Only a further Cholesky factorization shows that no singular value is small. But a vector z with a
+small z^H X shows that one is, and the steps' solves do inverse iteration on such a witness.
 """
 
 import math
@@ -20,10 +23,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._jax.buffers import after, read_first
-from .._jax.fusion import item, loop
+from .._jax.buffers import after
+from .._jax.fusion import item, loop, total
 from .._jax.phases import phase
-from .._kernels import Kernels
+from .._kernels import Kernels, dot
 from .._kernels.noise import noise
 from .._layout import Index, Matrix
 from . import cholesky, product, triangular
@@ -55,6 +58,10 @@ def schedule(low: float, eps: float) -> tuple[np.ndarray, int]:
 def _noise(like: Matrix, seed: Index) -> jax.Array:
     rows, cols = (line.indices() for line in like.lines())
     return jnp.where(like.inside(), noise(rows[:, None], cols, seed, like.stored.dtype), 0)
+
+
+def _square(x: jax.Array) -> jax.Array:
+    return total((x * x.conj()).real, 0)
 
 
 @phase("qdwh")
@@ -90,26 +97,35 @@ def unitary_factor(
         shifted = times / square * gram.local + jnp.where(gram.offsets() == 0, shift, 0)
         return cholesky.factor(gram.with_local(shifted), kernels)
 
+    def none_small(x: Matrix) -> jax.Array:
+        """Whether X X^H - small^2 is positive definite."""
+        return grid.max(factor(product.gram(x, kernels), 1, -(small**2))[1]) == 0
+
+    def image(z: jax.Array, x: jax.Array) -> jax.Array:
+        return grid.sum_down(dot(z.conj(), x)) * (1 / norm)
+
     def step(state: Any) -> Any:
-        count, stage, x = state
+        count, stage, x, z = state
         # Singular values that are zero stay so. Rounding-sized noise gives them a direction.
         noisy = (lax.rem(count, jnp.int32(attempt)) == _NOISY_STEP) & (stage == 0)
         x += jnp.where(noisy, norm * (eps / math.sqrt(n)), 0) * _noise(matrix, count)
-        old = matrix.with_local(x)
-        gram = product.gram(old, kernels)
-        # None is small if X X^H - small^2 is positive definite.
-        clear = lax.cond(
-            stage == 0, lambda: grid.max(factor(gram, 1, -(small**2))[1]) == 0, lambda: True
-        )
-        held, clear = read_first(gram.local, clear)
-        a, b, c = item(table, stage)
-        u, _ = factor(gram.with_local(held), c, 1)
+        old, (a, b, c) = matrix.with_local(x), item(table, stage)
+        u, _ = factor(product.gram(old, kernels), c, 1)
         y = triangular.solve_wide(u, old, kernels, lower=False, adjoint=True, unit=False)
         y = triangular.solve_wide(u, y, kernels, lower=False, adjoint=False, unit=False)
-        return count + 1, stage + clear, b / c * x + (a - b / c) * y.local
+        # (1 + c X X^H)^-1 z = z - c Y X^H z
+        z -= c / norm * grid.sum_across(dot(y.local, image(z, x).conj()))
+        z *= lax.rsqrt(grid.sum_down(_square(z)))
+        # Ranks may round differently, and all must take one branch.
+        shown = grid.max(jnp.int32(grid.sum_across(_square(image(z, x))) < small**2)) > 0
+        clear = lax.cond((stage == 0) & ~shown, lambda: none_small(old), lambda: stage > 0)
+        x, solved = after((x, y.local), clear)
+        return count + 1, stage + clear, b / c * x + (a - b / c) * solved, z
 
-    start = -wait, jnp.int32(0), matrix.local
-    _, stage, x = lax.while_loop(lambda s: (s[0] < most) & (s[1] < len(table)), step, start)
+    rows = matrix.lines()[0].indices()
+    witness = jnp.where(rows < n, noise(rows, jnp.int32(n), 0, limits.dtype), 0)
+    start = -wait, jnp.int32(0), matrix.local, witness.astype(matrix.stored.dtype)
+    _, stage, x, _ = lax.while_loop(lambda s: (s[0] < most) & (s[1] < len(table)), step, start)
 
     def last_step(_: Index, x: jax.Array) -> jax.Array:
         old = matrix.with_local(x)

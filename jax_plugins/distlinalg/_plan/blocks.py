@@ -11,6 +11,7 @@ _SMALLEST_BLOCK = 32
 # Fewer tiles than this to a rank, in each direction, leave ranks idle and make panels large.
 _TILES_PER_RANK = 16
 _TILES_ALONE = 2  # on a CPU
+_ITERATED_BLOCK = 1536  # on one GPU. Larger ones are a little faster, and less accurate.
 # A Cholesky factorization's pair of panels takes this fraction of a shard at most. Devices that
 # look ahead hold two pairs.
 _PANELS_PER_SHARD = 9
@@ -48,6 +49,10 @@ def block_size(problem: Problem, grid: Grid) -> int:
         # What a rank holds of a tile column should be a quarter of a shard at most.
         ranks = grid.size if traits.panels == "whole" else longest
         least = 8 if max(problem.largest) <= 4 * SMALL_ORDER else 1
+        if traits.iterates and grid.size == 1 and platform == "cuda":
+            if order <= _ITERATED_BLOCK:
+                return order
+            least = _ITERATED_BLOCK
         wanted = min(wanted, max(least, order // (4 * ranks)))
 
     # Without padding, a matrix can stay in a donated buffer.

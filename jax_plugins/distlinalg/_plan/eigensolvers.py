@@ -6,14 +6,17 @@ from . import methods
 from .types import Placement, Problem
 
 _TWO_STAGE_ORDER = 4096  # from which it beats cuSOLVER's syevd
+_COMPLEX_VECTORS_ORDER = 5120  # the same for most eigenvectors of a complex matrix
 _SHARDS = 5
 _LARGEST_TILES = {"cpu": 256, "cuda": 512}
 _TILES_PER_RANK = 8  # in each direction
 _ROWS_PER_SHARD = {"eigh": 4, "svd": 6}  # A whole tile row is this part of a shard.
 
 
-def two_stages_pay(problem: Problem, n: int) -> bool:
-    large = problem.machine.platform == "cuda" and n >= _TWO_STAGE_ORDER
+def two_stages_pay(problem: Problem, n: int, eigenvectors: int = 0) -> bool:
+    costly = problem.dtype.kind == "c" and 2 * eigenvectors > n
+    least = _COMPLEX_VECTORS_ORDER if costly else _TWO_STAGE_ORDER
+    large = problem.machine.platform == "cuda" and n >= least
     return large and methods.fits(problem, _SHARDS)
 
 

@@ -24,7 +24,8 @@ _TILED_QR_ORDER = 512  # from which QR in tiles beats cuSOLVER's; twice that for
 _WIDENED_ORDER = 2048  # Below it, double precision costs a single-precision iteration no time.
 _FUSED_ORDER = 2048  # from which a product of split factors beats a native one
 _COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
-_GPU_COLUMNS_TO_ORDER = 1024  # the same where a GPU's residual takes several passes over the matrix
+# The same where a GPU's residual takes several passes; and if the rough factor is there already.
+_GPU_COLUMNS_TO_ORDER, _GPU_REUSE_COLUMNS_TO_ORDER = 1024, 256
 _REFINEMENT_SHARDS = 2.5  # the matrix, one buffer for either method's factors, and panels
 PARTIAL_FRACTION_ORDERS = range(128, 2049)
 _PARTIAL_FRACTION_SHARDS = 40  # three times what it holds
@@ -90,7 +91,7 @@ def copy_matters(problem: Problem) -> bool:
     return min(problem.largest) >= LARGE_ORDER * (4 if problem.machine.platform == "cuda" else 1)
 
 
-def few_columns(b: Shape) -> bool:
+def _few_columns(b: Shape) -> bool:
     """For refinement, whose residuals grow with them."""
     return b[1] <= max(1, b[0] // _COLUMNS_TO_ORDER)
 
@@ -99,7 +100,7 @@ def may_refine(b: Shape, options: Options) -> bool:
     """As far as can be told before the devices are known."""
     if options.precision == "native" or not all(isinstance(size, int) for size in b):
         return False
-    return b[0] >= min(REFINED_ORDERS.values()) and b[1] > 0 and few_columns(b)
+    return b[0] >= min(REFINED_ORDERS.values()) and b[1] > 0 and _few_columns(b)
 
 
 def _refined_order(problem: Problem) -> float:
@@ -107,17 +108,28 @@ def _refined_order(problem: Problem) -> float:
     return REFINED_ORDERS[problem.machine.platform] * (2 / 3 if gpu_complex else 1)
 
 
+def _wide(problem: Problem) -> bool:
+    """Whether a GPU's residual, with refinement's random column, takes several passes."""
+    return problem.machine.platform == "cuda" and problem.operands[1][1] + 1 > ONE_PASS_COLUMNS
+
+
+def iteration_pays(problem: Problem, rows_to_column: int = _GPU_REUSE_COLUMNS_TO_ORDER) -> bool:
+    """Whether to iterate with a rough factor costs less than the direct method."""
+    n, columns = problem.operands[1]
+    if _wide(problem):
+        return np.finfo(problem.dtype).bits == 64 and n >= rows_to_column * columns
+    return _few_columns((n, columns))
+
+
 def _refinement_pays(problem: Problem, *, positive: bool, derivative: bool) -> bool:
-    (n, columns), on_gpu = problem.operands[1], problem.machine.platform == "cuda"
-    wide = on_gpu and columns + 1 > ONE_PASS_COLUMNS  # with refinement's random column
-    if np.finfo(problem.dtype).bits == 32 and (wide or not on_gpu):
+    n, on_gpu, wide = problem.operands[1][0], problem.machine.platform == "cuda", _wide(problem)
+    if np.finfo(problem.dtype).bits == 32 and not on_gpu:
         return False
-    if not few_columns((n, columns)) or (wide and n < _GPU_COLUMNS_TO_ORDER * columns):
+    if not iteration_pays(problem, _GPU_COLUMNS_TO_ORDER):
         return False
     cautious = wide or (on_gpu and problem.options.precision == "auto")
     least = _refined_order(problem) * (_CAUTION if cautious else 1 if positive else 1.5)
-    # A derivative iterates twice.
-    return n >= least * (4 / 3) ** (derivative + wide)
+    return n >= least * (4 / 3 if derivative else 1)  # A derivative iterates twice.
 
 
 def split_terms(problem: Problem, *, positive: bool) -> int:

@@ -53,6 +53,7 @@ class Traits:
     enters_in_place: bool = False  # whether it works in the tiles of its first operand
     overwrites: bool = False  # whether its result can take that operand's buffer
     tiles_pay: bool = False  # whether they do so even on one device, where it overwrites
+    iterates: bool = False  # over all tiles many times, so that small ones leave a GPU waiting
     exchanges: bool = True  # whether a long stack of sharded matrices should become whole ones
     calls_lapack: bool = False  # and so has 32-bit sizes
     local_limit: str | None = None  # what keeps the local engine from the problem

@@ -82,7 +82,9 @@ class Eigh(Routine[Eigenpairs]):
         return Traits("whole", calls_lapack=True, vote="apart")
 
     def gain_alone(self, problem: Problem) -> str | None:
-        pays = eigensolvers.two_stages_pay(problem, problem.operands[0][0])
+        n = problem.operands[0][0]
+        vectors = self.vectors * len(range(*self.subset or (n,)))
+        pays = eigensolvers.two_stages_pay(problem, n, vectors)
         return methods.FASTEST if pays else None
 
     def local(self, plan: Planner, a: Shape, *b: Shape) -> Algorithm:

@@ -69,7 +69,8 @@ class _Refine(Computation[_Attempt]):
         return lambda a, b, *_: _Attempt(b, jnp.zeros(b.shape[:-2], jnp.int32))
 
     def distributed(self, plan: Planner, a: Shape, b: Shape, *_: Shape) -> Algorithm:
-        if not (plan.machine.native and plan.placement.narrow(b) and methods.few_columns(b)):
+        pays = plan.placement.narrow(b) and methods.iteration_pays(plan.problem)
+        if not (plan.machine.native and pays):
             return lambda a, b, *_: _Attempt(b, jnp.int32(0))
         method = preconditioner(plan, self.system.positive)
         refine = plan.step("solve", "refinement, with the first solve's factor", refinement.resolve)

@@ -73,7 +73,12 @@ class SVD(Routine[Triplets]):
         if problem.machine.platform == "cpu" and self.job != "values" and entries > LARGEST_INDEX:
             limit = f"the SVD's workspace of {entries} entries is past LAPACK's 32-bit sizes"
         return Traits(
-            "whole", enters_in_place=True, calls_lapack=True, local_limit=limit, vote="apart"
+            "whole",
+            enters_in_place=True,
+            iterates=self.job == "polar",
+            calls_lapack=True,
+            local_limit=limit,
+            vote="apart",
         )
 
     def gain_alone(self, problem: Problem) -> str | None:
