@@ -5,8 +5,11 @@ from jax.sharding import PartitionSpec as P
 from support import Program, abstract, cpu_mesh, with_extras
 
 from jax_plugins import distlinalg as dl
+from jax_plugins.distlinalg._algorithms import product
 from jax_plugins.distlinalg._conformance.checks import assert_close
 from jax_plugins.distlinalg._conformance.matrices import random
+from jax_plugins.distlinalg._kernels import NativeKernels
+from jax_plugins.distlinalg._layout import Grid, Matrix
 
 
 @pytest.mark.parametrize(
@@ -102,3 +105,17 @@ def test_a_product_holds_under_a_shard_besides_its_operands_and_results(explicit
     operands = [abstract(x, mesh, *[None] * (len(x) - 2), "x", "y") for x in shapes]
     sizes = [x.size for x in (*operands, *jax.tree.leaves(jax.eval_shape(job, *operands)))]
     assert Program(job, *operands).bytes_per_device <= sum(sizes) + 0.5 * max(sizes)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("block", [160, 301])
+def test_the_gram_matrix_of_a_few_large_tiles(dtype, block):
+    a, kernels = random((301, 301), dtype), NativeKernels(1, jax.default_backend() == "gpu")
+
+    def gram(a):
+        tiles = Matrix.whole(a, Grid((), 1, 1)).cyclic(block)
+        return product.gram(tiles, kernels).replicated().local
+
+    exact = a.astype(complex) @ a.conj().T
+    error = np.triu(np.asarray(jax.jit(gram)(a)) - exact)
+    assert abs(error).max() < 8 * np.finfo(dtype).eps * abs(exact).max()

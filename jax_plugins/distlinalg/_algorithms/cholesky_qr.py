@@ -50,9 +50,11 @@ def _small_part(gram: jax.Array, m: int) -> _Pass:
     norms = jnp.sqrt(squares)
     unit = gram / norms / norms[:, None]
     shift = 8 * n**0.5 * limits.eps * jnp.linalg.norm(unit)
-    plain, shifted = jnp.linalg.cholesky(jnp.stack([unit, unit + shift * identity]), upper=True)
+    plain = jnp.linalg.cholesky(unit, upper=True)
     usable = (plain.diagonal().real ** 2 > shift).all()
-    r = jnp.where(usable, plain, shifted)
+    r = lax.cond(
+        usable, lambda: plain, lambda: jnp.linalg.cholesky(unit + shift * identity, upper=True)
+    )
     inverse = lax.linalg.triangular_solve(r, identity)
     # A product with the inverse is not backward stable as a solve is, but its error is known.
     growth = dot((abs(inverse) ** 2).sum(0), abs(r) ** 2).max()

@@ -16,9 +16,12 @@ from jax import lax
 from .._jax.buffers import full
 from .._jax.fusion import item, take
 from .._jax.phases import phase
-from .._kernels import Buffer, Kernels, Window, dot, sweep
-from .._layout import Axis, Index, Layout, LocalAxis, Matrix, ceil_div
+from .._kernels import Buffer, Kernels, NativeKernels, Window, dot, sweep
+from .._layout import Axis, Index, Layout, LocalAxis, Matrix, TileRange, ceil_div
 from .tiled import Tiled
+
+# One device sums the Gram matrix of a matrix with fewer tiles than this over so many strips.
+_FEW_TILES, _STRIPS, _LEAST_DEPTH = 4, 6, 128
 
 
 def _entries(x: jax.Array, axis: int, line: LocalAxis, index: jax.Array) -> jax.Array:
@@ -99,7 +102,16 @@ def gram(x: Matrix, kernels: Kernels) -> Matrix:
         rows, cols, column = c.rows.all(), c.cols.all(), Tiled(x, kernels).column_panel(k)
         kernels.herk(1, column[rows, :], c.for_my_columns(column)[cols, :].H, c[rows, cols])
 
-    sweep(x.layout.cols.tiles, step, c)
+    few = x.grid.size == 1 and c.cols.tiles < _FEW_TILES
+    if not (few and isinstance(kernels, NativeKernels) and not kernels.fused):
+        sweep(c.cols.tiles, step, c)
+        return c.matrix()
+    # cuBLAS adds a product's terms one after another, so a sum of shallow products rounds less.
+    n = x.shape[1]
+    depth, columns = max(_LEAST_DEPTH, ceil_div(n, _STRIPS)), LocalAxis(n, 1, 1, 0)
+    for start in range(0, n, depth):
+        strip = Tiled(x, kernels)[c.rows.all(), TileRange(columns, start, min(start + depth, n))]
+        kernels.herk(1, strip, strip.H, c[c.rows.all(), c.cols.all()])
     return c.matrix()
 
 

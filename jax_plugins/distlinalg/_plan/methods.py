@@ -129,7 +129,8 @@ def _refinement_pays(problem: Problem, *, positive: bool, derivative: bool) -> b
         return False
     cautious = wide or (on_gpu and problem.options.precision == "auto")
     least = _refined_order(problem) * (_CAUTION if cautious else 1 if positive else 1.5)
-    return n >= least * (4 / 3 if derivative else 1)  # A derivative iterates twice.
+    # A derivative iterates twice.
+    return n >= least * (4 / 3) ** (derivative * (1 + wide))
 
 
 def split_terms(problem: Problem, *, positive: bool) -> int:
