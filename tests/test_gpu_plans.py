@@ -95,6 +95,16 @@ def test_twelve_shards_where_an_index_is_as_large_as_an_entry(mesh, f, operands)
     assert program.bytes_per_device <= 12 * 4 * N * N / 8
 
 
+@pytest.mark.parametrize("name", ["solve", "tall qr"])
+def test_no_scatter_in_complex128_becomes_a_loop(mesh, name):
+    f, (m, n), *_ = ROUTINES[name]
+    a = abstract((m, n), mesh, *(("x", "y") if m == n else [("x", "y")]), dtype="complex128")
+    with dl.options(engine="xla"):
+        program = GpuProgram(lambda a, b: f(a, b), a, abstract((m,), mesh, dtype="complex128"))
+    loops = re.findall(r' while\(.*op_name="([^"]*)"', program.text)
+    assert loops and not any(loop.endswith("/scatter") for loop in loops)
+
+
 def test_a_sharded_batch_has_no_collective(mesh):
     def job(a):
         systems = dl.solve(a, a, assume_a="pos"), dl.inv(a), dl.matmul(a, a)

@@ -21,6 +21,20 @@ def test_an_iteration_that_does_not_converge_gives_nan(on, monkeypatch):
     assert_close((u[1], p[1]), (np.eye(16), np.eye(16)))
 
 
+def test_polar_loses_nothing_in_its_many_steps(on):
+    n, eps = 48, np.finfo("float32").eps
+    u, _, vh = np.linalg.svd(random((n, n)))
+    spectra = np.geomspace(1, 1e-6, n), np.where(np.arange(n) < n / 2, 1, 1e-5)
+    low_rank = random((n, n // 2)) @ random((n // 2, n), seed=1)
+    a = np.stack([*(u * s @ vh for s in spectra), low_rank, 1 + 0.01 * np.eye(n)], dtype="float32")
+
+    def errors(u, p):
+        return np.linalg.matrix_norm(np.float64(u) @ p - a) / np.linalg.matrix_norm(a)
+
+    stock = errors(*map(np.stack, zip(*map(jax.scipy.linalg.polar, a), strict=True)))
+    assert (errors(*on.each(dl.polar, a)) <= 2 * np.maximum(stock, eps)).all()
+
+
 def with_one_rank_off(grid, x, amount):
     """A matrix or a vector, whose first entry on the last rank is wrong by this much."""
     last = grid.rank() == grid.size - 1

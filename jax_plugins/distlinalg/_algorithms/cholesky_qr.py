@@ -81,8 +81,8 @@ def factor(a: Matrix, normalize: tsqr.Normalize, *, only_r: bool) -> tsqr.TallFa
 
     def examine(q: jax.Array, *, may_be_last: bool = True) -> _Pass:
         gram = dot(q.conj().T, q)
-        if may_be_last:
-            gram = jnp.fill_diagonal(gram, _squared_norms(q), inplace=False)
+        if may_be_last:  # XLA:GPU makes a loop of a scatter in complex128.
+            gram = jnp.where(jnp.eye(len(gram), dtype=bool), _squared_norms(q), gram)
         return a.grid.on_root(lambda x: _small_part(x, a.shape[0]), a.grid.sum(gram))
 
     def advance(state: Any) -> Any:

@@ -103,7 +103,8 @@ def gram(x: Matrix, kernels: Kernels) -> Matrix:
         kernels.herk(1, column[rows, :], c.for_my_columns(column)[cols, :].H, c[rows, cols])
 
     few = x.grid.size == 1 and c.cols.tiles < _FEW_TILES
-    if not (few and isinstance(kernels, NativeKernels) and not kernels.fused):
+    double = jnp.finfo(c.dtype).bits == 64
+    if not (few and isinstance(kernels, NativeKernels) and (double or not kernels.fused)):
         sweep(c.cols.tiles, step, c)
         return c.matrix()
     # cuBLAS adds a product's terms one after another, so a sum of shallow products rounds less.

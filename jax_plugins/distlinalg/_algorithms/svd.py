@@ -15,7 +15,7 @@ from .._jax.fusion import reduce_at_once
 from .._kernels import Kernels, dot, scaling
 from .._kernels.spectra import SVD
 from .._layout import Matrix, Tiling, redistribute
-from . import Factorize, Heevx, eigen, grading, householder, lu, product, qdwh
+from . import Factorize, Heevx, eigen, grading, householder, lu, polar_correction, product, qdwh
 from .tsqr import TallQR
 
 # Makes A anew once its argument exists, so that A need not be kept through the iteration.
@@ -93,7 +93,12 @@ def _either(condition: jax.Array, a: Matrix, b: Matrix) -> Matrix:
     return a.with_local(jnp.where(condition, a.local, b.local))
 
 
-def polar(a: Matrix, *_: object, kernels: Kernels, widened: bool = False) -> SVD:
+def polar(a: Matrix, again: Again, *, kernels: Kernels, widened: bool) -> SVD:
+    s, u, _ = _by_qdwh(a, kernels, widened)
+    return SVD(s, u if widened else polar_correction.corrected(u, again(u.stored), kernels))
+
+
+def _by_qdwh(a: Matrix, kernels: Kernels, widened: bool = False) -> SVD:
     spread = grading.LEVEL_BITS * sum(_summary(*grading.levels(a))[:2])
     unitary, converged = (qdwh.in_double if widened else qdwh.unitary_factor)(a, spread, kernels)
     real = jnp.finfo(a.stored.dtype).dtype
@@ -108,7 +113,7 @@ def by_polar(a: Matrix, again: Again, *, heevx: Heevx, kernels: Kernels) -> SVD:
     more steeply graded than its columns, A^H takes its place.
     """
     layout, block, (by_row, by_column) = a.layout, a.layout.rows.block, grading.levels(a)
-    s, p, _ = polar(a, kernels=kernels)
+    s, p, _ = _by_qdwh(a, kernels)
     *lowest, steeper = _summary(by_row, by_column)
     flip = steeper > 0
     p = _either(flip, p.H.to(layout), p)

@@ -60,6 +60,8 @@ class OnTiles[R](Routine[R]):
 
     def scattered(self, a: jax.Array, layout: Layout) -> jax.Array:
         """The reverse, for a matrix that may reach into the padding."""
+        if jnp.iscomplexobj(a):  # XLA:GPU makes a loop of a scatter in complex128.
+            return jax.lax.complex(*(self.scattered(x, layout) for x in (a.real, a.imag)))
         array = jnp.zeros(a.shape[:-2] + self.layout.shape, a.dtype)
         return array.at[..., *packed_index(layout, self.layout.shards, a.shape[-1])].set(a)
 
