@@ -15,7 +15,7 @@ from support import Program, abstract
 
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg._native import devices as hardware
-from jax_plugins.distlinalg._plan import blocks
+from jax_plugins.distlinalg._plan import blocks, methods
 
 pytestmark = pytest.mark.gpu_plans
 
@@ -96,7 +96,8 @@ def test_twelve_shards_where_an_index_is_as_large_as_an_entry(mesh, f, operands)
 
 
 @pytest.mark.parametrize("name", ["solve", "tall qr"])
-def test_no_scatter_in_complex128_becomes_a_loop(mesh, name):
+def test_no_scatter_in_complex128_becomes_a_loop(monkeypatch, mesh, name):
+    monkeypatch.setattr(methods, "fits", lambda *_: True)
     f, (m, n), *_ = ROUTINES[name]
     a = abstract((m, n), mesh, *(("x", "y") if m == n else [("x", "y")]), dtype="complex128")
     with dl.options(engine="xla"):
