@@ -151,6 +151,29 @@ def test_general_matrices_where_one_gpu_takes_to_windows(monkeypatch, mesh, batc
     assert "chase_chain" in jax.jit(jax.grad(losses)).lower(a).as_text()
 
 
+@pytest.mark.parametrize(
+    ("m", "n", "dtype", "method"),
+    [
+        (8192, 256, "complex64", "CholeskyQR"),
+        (4096, 512, "complex64", "Householder"),
+        (2**17, 512, "float32", "CholeskyQR"),
+        (2**17, 1024, "float32", "Householder"),
+        (8192, 768, "float64", "CholeskyQR"),
+        (8192, 1024, "float64", "jaxlib"),
+    ],
+)
+def test_the_method_for_a_tall_qr_on_one_gpu(monkeypatch, mesh, m, n, dtype, method):
+    monkeypatch.setattr(hardware, "memory_per_device", lambda platform: 2**36)
+    monkeypatch.setattr(hardware, "on_hopper", lambda _: True)
+    a = abstract((m, n), Mesh(mesh.devices.ravel()[:1], ("x",)), dtype=dtype)
+    text = jax.jit(lambda a: dl.qr(a)).lower(a).as_text(debug_info=True)
+    marks = {"CholeskyQR": "cholesky_qr", "Householder": "window_geqrf", "jaxlib": "cusolver_geqrf"}
+    assert (
+        next(name for name, mark in marks.items() if f"/{mark}" in text or f"{mark}_" in text)
+        == method
+    )
+
+
 def test_no_scatter_becomes_a_loop_over_the_pivots(monkeypatch, mesh):
     monkeypatch.setattr(blocks, "_INTERCHANGE_COST", 1)
     with dl.options(engine="xla"):

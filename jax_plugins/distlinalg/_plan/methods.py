@@ -20,7 +20,7 @@ _TILED_ORDER, _HOPPER_TILED_ORDER = 16384, 6144
 REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
 # A GPU's direct method is so fast that at those orders a lost try costs more than a won one saves.
 _CAUTION = 2  # times the order for Cholesky, from which `auto` takes the risk
-_TILED_QR_ORDER = 512  # from which QR in tiles beats cuSOLVER's; twice that for a complex matrix
+_TILED_QR_ORDER = 512  # from which QR in tiles beats cuSOLVER's; twice that if complex and squat
 _WIDENED_ORDER = 2048  # Below it, double precision costs a single-precision iteration no time.
 _FUSED_ORDER = 2048  # from which a product of split factors beats a native one
 _COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
@@ -30,6 +30,8 @@ _REFINEMENT_SHARDS = 2.5  # the matrix, one buffer for either method's factors, 
 PARTIAL_FRACTION_ORDERS = range(128, 2049)
 _PARTIAL_FRACTION_SHARDS = 40  # three times what it holds
 CHOLESKY_QR_ENTRIES = 1 << 21  # from which CholeskyQR pays
+_CHOLESKY_QR_COLUMNS = {32: 512, 64: 768}  # by the precision's bits
+_PANEL_ROWS = 32768  # that a GPU factors on the chip
 _CHOLESKY_QR_SHARDS = 4  # the matrix, Q twice, and room for the small factors
 # It holds some four more n x n matrices than Householder's method. Those are of no concern up to
 # this order, or if each device has this many rows to a column.
@@ -74,12 +76,26 @@ def tiled_cholesky_pays(problem: Problem) -> bool:
 
 def tiled_qr_pays(problem: Problem) -> bool:
     batched = any(size != 1 for size in problem.batch)
-    least = _TILED_QR_ORDER * (2 if problem.dtype.kind == "c" and not batched else 1)
-    large = problem.machine.platform == "cuda" and min(problem.operands[0]) >= least
+    m, n = problem.operands[0]
+    least = _TILED_QR_ORDER * (2 if problem.dtype.kind == "c" and not batched and m < 4 * n else 1)
+    large = problem.machine.platform == "cuda" and min(m, n) >= least
     # In double precision it gains little on cuSOLVER's, and may have over twice the error. But
     # jaxlib takes a batch to a far slower routine.
     gains = fused(problem) or batched
     return large and gains and problem.machine.hopper and fits(problem, 5)
+
+
+def too_wide_for_cholesky_qr(problem: Problem) -> bool:
+    """For `qr` on a GPU, where the error of its products grows with their depth."""
+    wide = problem.operands[0][1] > _CHOLESKY_QR_COLUMNS[np.finfo(problem.dtype).bits]
+    return wide and problem.machine.platform == "cuda" and problem.options.precision == "auto"
+
+
+def tiled_tall_qr_pays(placement: Placement) -> bool:
+    """Whether it beats the methods for a skinny matrix, too."""
+    problem = placement.problem
+    best = problem.operands[0][0] <= _PANEL_ROWS or too_wide_for_cholesky_qr(problem)
+    return placement.alone and best and fused(problem) and tiled_qr_pays(problem)
 
 
 def widening_pays(problem: Problem) -> bool:

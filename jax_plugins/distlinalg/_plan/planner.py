@@ -126,11 +126,11 @@ class Planner:
         method = "Householder" + ", with panels by TSQR" * (self.placement.grid.rows > 1)
         return self.step("geqrf", method, ours)
 
-    def tall_qr(self, a: Shape) -> tsqr.TallQR | None:
+    def tall_qr(self, a: Shape, *, products: bool = True) -> tsqr.TallQR | None:
         """None unless the matrix is so skinny that every rank can hold its triangle."""
         if not methods.skinny(self.placement, a):
             return None
-        if methods.cholesky_qr_pays(self.problem, self.placement.grid.size):
+        if products and methods.cholesky_qr_pays(self.problem, self.placement.grid.size):
             by_products = partial(cholesky_qr.factor, only_r=a not in self.problem.results)
             return self.step("geqrf", "CholeskyQR first, then TSQR", by_products)
         return self.step("geqrf", "TSQR", tsqr.factor)

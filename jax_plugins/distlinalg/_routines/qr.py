@@ -57,6 +57,7 @@ class QR(Routine[Factors]):
 
     def gain_alone(self, problem: Problem) -> str | None:
         by_products = self.mode != "raw" and methods.cholesky_qr_pays(problem)
+        by_products = by_products and not methods.too_wide_for_cholesky_qr(problem)
         return methods.FASTEST if by_products or methods.tiled_qr_pays(problem) else None
 
     def local(self, plan: Planner, a: Shape) -> Algorithm:
@@ -77,7 +78,9 @@ class QR(Routine[Factors]):
     def distributed(self, plan: Planner, a: Shape) -> Algorithm:
         size, tiling = self._inner(*a), plan.tiling
         free = not self.reflectors and self.mode != "raw" and size == min(a)
-        if tall_qr := free and size == a[1] and plan.tall_qr(a):
+        tall = free and size == a[1] and not methods.tiled_tall_qr_pays(plan.placement)
+        products = not methods.too_wide_for_cholesky_qr(plan.problem)
+        if tall_qr := tall and plan.tall_qr(a, products=products):
 
             def by_triangles(a: Matrix) -> Factors:
                 q, mixer, r, scale = tall_qr(a, scaling.by_columns)
