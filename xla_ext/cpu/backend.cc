@@ -10,6 +10,7 @@
 #include "xla_ext/cpu/lapack.h"
 #include "xla_ext/cpu/memory.h"
 #include "xla_ext/cpu/threads.h"
+#include "xla_ext/cpu/underflow.h"
 
 namespace distlinalg {
 namespace {
@@ -155,9 +156,11 @@ class CpuBackend : public Backend {
   }
 
   void Substitute(Side side, double alpha, Triangle t, Matrix b) override {
+    const Matrix& a = t.matrix.stored;
+    const GradualUnderflow underflow({a.type, a.data, 1, t.unit ? 0 : a.rows, a.ld + 1});
     lapack_.trsm[b.type](side == Side::kLeft ? "L" : "R", Fill(t.lower), Op(t.matrix),
                          t.unit ? "U" : "N", Int(b.rows), Int(b.cols), Scalar(b.type, alpha).get(),
-                         t.matrix.stored.data, Int(t.matrix.stored.ld), b.data, Int(b.ld));
+                         a.data, Int(a.ld), b.data, Int(b.ld));
   }
 
   void Potrf(Matrix a, bool lower, int32_t* info) override {
@@ -172,6 +175,7 @@ class CpuBackend : public Backend {
   }
 
   void Getrf(Matrix a, int64_t* pivots) override {
+    const GradualUnderflow underflow(a);
     std::vector<int> narrow(a.cols);
     int info;
     lapack_.getrf[a.type](Int(a.rows), Int(a.cols), a.data, Int(a.ld), narrow.data(), &info);

@@ -18,6 +18,7 @@ from .._jax.resharding import Axes
 from .._kernels import scaling, spectra
 from .._kernels.failures import nan_where
 from .._kernels.portable import upper_cholesky
+from . import huge_pivots
 
 # Takes a, a Cholesky factor of b or None, the subset and whether to find vectors.
 type Eigensolver = Callable[[jax.Array, jax.Array | None, tuple[int, int], bool], Any]
@@ -50,15 +51,21 @@ def permute(a: jax.Array, order: jax.Array) -> jax.Array:
 
 def trsm(t: jax.Array, b: jax.Array, *, lower: bool, adjoint: bool, unit: bool) -> jax.Array:
     flips = {"transpose_a": adjoint, "conjugate_a": adjoint}
-    return lax.linalg.triangular_solve(
-        t, b, left_side=True, lower=lower, unit_diagonal=unit, **flips
+    solve: Callable[..., jax.Array] = functools.partial(
+        lax.linalg.triangular_solve, left_side=True, lower=lower, unit_diagonal=unit, **flips
     )
+    if unit:
+        return solve(t, b)
+    on_cpu = functools.partial(huge_pivots.substitute, solve, adjoint=adjoint)
+    return lax.platform_dependent(t, b, cpu=on_cpu, default=solve)
 
 
 def getrf(a: jax.Array) -> Sequence[jax.Array]:
     """The factors, the pivots, the rows' order, and U's diagonal, NaN if a is not finite."""
     a, finite = scaling.finite(a)
-    factors, pivots, order = lax.linalg.lu(a)
+    factors, pivots, order = lax.platform_dependent(
+        a, cpu=huge_pivots.lu, default=lambda a: tuple(lax.linalg.lu(a))
+    )
     return (
         factors,
         pivots,

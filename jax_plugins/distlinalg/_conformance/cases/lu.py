@@ -103,3 +103,20 @@ def an_elimination_that_overflows_ends(on: Configuration) -> None:
     with dl.options(block_size=48):
         (lu, _), info = on.run(lambda a: dl.lu_factor(a, with_info=True), a)
     assert info > 0 and np.isnan(lu).all()
+
+
+@case(composite=True)
+def pivots_near_overflow(on: Configuration) -> None:
+    """Their reciprocals, or the smaller parts of complex ones, are subnormal."""
+    n = 24
+
+    def results(a: jax.Array, t: jax.Array, b: jax.Array, c: jax.Array) -> Any:
+        return dl.solve(a, b), dl.solve_triangular(t, c, trans="C"), dl.slogdet(a).logabsdet
+
+    for dtype, size in ("float32", 2.0**127), ("complex64", 2.0**119):
+        diagonal, x = random((2, n), dtype)
+        a, x = random((n, n), dtype) / n + np.diag(diagonal / abs(diagonal)), x / 8
+        operands = a[::-1], np.triu(a), a[::-1] @ x, np.triu(a).conj().T @ x
+        *solutions, logdet = on.run(results, *(size * y for y in operands))
+        assert_close(tuple(solutions), (x, x), 1e-5)
+        assert abs(logdet - n * np.log(size) - np.linalg.slogdet(a).logabsdet) < 1e-3
