@@ -154,7 +154,8 @@ def test_general_matrices_where_one_gpu_takes_to_windows(monkeypatch, mesh, batc
 @pytest.mark.parametrize(
     ("m", "n", "dtype", "method"),
     [
-        (8192, 256, "complex64", "CholeskyQR"),
+        (2**17, 128, "complex64", "CholeskyQR"),
+        (2**17, 256, "complex64", "jaxlib"),
         (4096, 512, "complex64", "Householder"),
         (2**17, 512, "float32", "CholeskyQR"),
         (2**17, 1024, "float32", "Householder"),

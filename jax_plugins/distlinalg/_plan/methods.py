@@ -30,7 +30,7 @@ _REFINEMENT_SHARDS = 2.5  # the matrix, one buffer for either method's factors, 
 PARTIAL_FRACTION_ORDERS = range(128, 2049)
 _PARTIAL_FRACTION_SHARDS = 40  # three times what it holds
 CHOLESKY_QR_ENTRIES = 1 << 21  # from which CholeskyQR pays
-_CHOLESKY_QR_COLUMNS = {32: 512, 64: 768}  # by the precision's bits
+_CHOLESKY_QR_COLUMNS = {"float32": 512, "complex64": 128, "float64": 768, "complex128": 512}
 _PANEL_ROWS = 32768  # that a GPU factors on the chip
 _CHOLESKY_QR_SHARDS = 4  # the matrix, Q twice, and room for the small factors
 # It holds some four more n x n matrices than Householder's method. Those are of no concern up to
@@ -86,8 +86,8 @@ def tiled_qr_pays(problem: Problem) -> bool:
 
 
 def too_wide_for_cholesky_qr(problem: Problem) -> bool:
-    """For `qr` on a GPU, where the error of its products grows with their depth."""
-    wide = problem.operands[0][1] > _CHOLESKY_QR_COLUMNS[np.finfo(problem.dtype).bits]
+    """For `qr` on a GPU, where it is then slower than reflectors, or has twice their error."""
+    wide = problem.operands[0][1] > _CHOLESKY_QR_COLUMNS[problem.dtype.name]
     return wide and problem.machine.platform == "cuda" and problem.options.precision == "auto"
 
 
