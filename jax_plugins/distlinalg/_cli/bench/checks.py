@@ -41,6 +41,10 @@ def solution(x: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
     return _residual(dot(a, x), b, x)
 
 
+def substitution(x: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
+    return solution(x, jnp.triu(a), b)
+
+
 def inverse(x: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
     return solution(dot(x, b), a, b)
 

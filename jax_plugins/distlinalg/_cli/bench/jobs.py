@@ -78,6 +78,9 @@ def _slopes(solve: Function) -> Function:
 
 _solve = functools.partial(dl.solve, assume_a="pos")
 _SOLVE = Job(_solve, _stock_solve, checks.solution, flops=1 / 3, jaxmg=("potrs", 2))
+_TRIANGULAR = Job(
+    dl.solve_triangular, jax.scipy.linalg.solve_triangular, checks.substitution, gpu_order=16384
+)
 _SMALL: dict[str, Any] = {"make": inputs.general, "cpu_order": 1024, "gpu_order": 4096}
 _TALL: dict[str, Any] = {"make": inputs.tall, "cpu_order": 2**16, "gpu_order": 2**20}
 _SPECTRUM: dict[str, Any] = {"make": inputs.known_spectrum, "cpu_order": 2048, "gpu_order": 16384}
@@ -136,6 +139,8 @@ JOBS = {
         flops=1 / 3,
         gpu_order=16384,
     ),
+    "solve_triangular": _TRIANGULAR,
+    "solve_triangular-sides": dataclasses.replace(_TRIANGULAR, make=inputs.many_sides),
     "gaussian": Job(
         jax.value_and_grad(lambda cov, x: dl.gaussian_logpdf(x, 0, cov)),
         jax.value_and_grad(_stock_logpdf),

@@ -5,6 +5,7 @@ Order 2 differentiates both again in forward mode. The reference knows derivativ
 direction, so the gradient and the Hessian are compared along it.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -147,10 +148,12 @@ def _by_stock(program: Any, on: Configuration, groups: list[list[Sample]]) -> li
     """A stack of results for each group. A GPU's libraries and LAPACK both set the standard."""
     runs = [sample for group in groups for sample in group]
     stacks = _stacked(list(map(_arguments, runs)))
-    devices = [jax.local_devices(backend="cpu")[0], *([on.mesh.local_devices[0]] * on.on_gpu)]
     with dl.options(intercept="off"):
         each = jax.jit(lambda stacks: jax.lax.map(lambda x: program(*x), stacks))
-        results = [jax.device_get(each(jax.device_put(stacks, device))) for device in devices]
+        run = lambda device: jax.device_get(each(jax.device_put(stacks, device)))
+        results = [run(jax.local_devices(backend="cpu")[0])]
+        with contextlib.suppress(NotImplementedError):  # JAX has a Schur form on CPUs alone.
+            results += [run(on.mesh.local_devices[0])] if on.on_gpu else []
     return [
         jax.tree.map(lambda *xs, i=i: np.concatenate([x[i] for x in xs]), *results)
         for i in np.arange(len(runs)).reshape(len(groups), -1)
