@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._jax.fusion import item, loop, total
+from .._jax.fusion import item, loop, squared_norm
 from .._jax.phases import phase
 from .._kernels import Kernels, dot
 from .._kernels.noise import noise
@@ -34,7 +34,7 @@ def _spectral_norm(b: Matrix) -> jax.Array:
     grid, x = b.grid, b.local
 
     def unit(v: jax.Array, reduce: Any) -> tuple[jax.Array, jax.Array]:
-        length = jnp.sqrt(reduce(total((v * v.conj()).real, 0)))
+        length = jnp.sqrt(reduce(squared_norm(v, 0)))
         length = jnp.where(length > 0, length, 1)
         return v * (1 / length), length
 

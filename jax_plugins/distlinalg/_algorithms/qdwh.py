@@ -24,7 +24,7 @@ import numpy as np
 from jax import lax
 
 from .._jax.buffers import after
-from .._jax.fusion import item, loop, total
+from .._jax.fusion import item, loop, squared_norm
 from .._jax.phases import phase
 from .._kernels import Kernels, dot
 from .._kernels.noise import noise
@@ -58,10 +58,6 @@ def schedule(low: float, eps: float) -> tuple[np.ndarray, int]:
 def _noise(like: Matrix, seed: Index) -> jax.Array:
     rows, cols = (line.indices() for line in like.lines())
     return jnp.where(like.inside(), noise(rows[:, None], cols, seed, like.stored.dtype), 0)
-
-
-def _square(x: jax.Array) -> jax.Array:
-    return total((x * x.conj()).real, 0)
 
 
 @phase("qdwh")
@@ -115,9 +111,9 @@ def unitary_factor(
         y = triangular.solve_wide(u, y, kernels, lower=False, adjoint=False, unit=False)
         # (1 + c X X^H)^-1 z = z - c Y X^H z
         z -= c / norm * grid.sum_across(dot(y.local, image(z, x).conj()))
-        z *= lax.rsqrt(grid.sum_down(_square(z)))
+        z *= lax.rsqrt(grid.sum_down(squared_norm(z, 0)))
         # Ranks may round differently, and all must take one branch.
-        shown = grid.max(jnp.int32(grid.sum_across(_square(image(z, x))) < small**2)) > 0
+        shown = grid.max(jnp.int32(grid.sum_across(squared_norm(image(z, x), 0)) < small**2)) > 0
         clear = lax.cond((stage == 0) & ~shown, lambda: none_small(old), lambda: stage > 0)
         x, solved = after((x, y.local), clear)
         return count + 1, stage + clear, b / c * x + (a - b / c) * solved, z

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._jax.buffers import after
-from .._jax.fusion import reduce_at_once, total
+from .._jax.fusion import reduce_at_once, squared_norm
 from .._jax.phases import phase
 from .._kernels import Buffer, NativeKernels, eigensolver, scaling, sweep
 from .._kernels.spectra import SVD
@@ -38,7 +38,7 @@ def _center(a: Matrix) -> jax.Array:
     shift = jnp.clip(trace * (1 / n), 2 * jnp.minimum(high, 0), 2 * jnp.maximum(low, 0))
     digit = scaling.power_of_two(jnp.maximum(high, -low) * 2.0**-10)
     shift = jnp.trunc(shift / digit) * digit
-    square = a.grid.sum(total((a.local * a.local.conj()).real, 0, 1))
+    square = a.grid.sum(squared_norm(a.local, 0, 1))
     return jnp.where(2 * shift * (2 * trace - n * shift) > square, shift, 0)
 
 

@@ -68,3 +68,8 @@ def largest(x: jax.Array, *axes: int) -> jax.Array:
 def total(x: jax.Array, *axes: int) -> jax.Array:
     """The sum, in one fusion that stores no term."""
     return reduce_at_once(axes, (lax.add, x, 0), (lax.add, x, 0))[0]
+
+
+def squared_norm(x: jax.Array, *axes: int) -> jax.Array:
+    """The `total` of the squared moduli."""
+    return total((x * x.conj()).real, *axes)

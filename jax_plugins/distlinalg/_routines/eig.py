@@ -13,7 +13,7 @@ from jax import lax
 
 from .._algorithms import eigenvectors
 from .._jax.buffers import after
-from .._jax.fusion import reduce_at_once, total
+from .._jax.fusion import reduce_at_once, squared_norm, total
 from .._jax.shardings import alike
 from .._kernels import scaling
 from .._kernels.failures import nan_where
@@ -70,7 +70,7 @@ def _negligible(a: jax.Array) -> jax.Array:
 def _normalized(v: jax.Array) -> jax.Array:
     leads = indices(v)[0] == jnp.argmax(abs(v), -2, keepdims=True)
     v = jnp.where(leads, 1, v * (1 / total(jnp.where(leads, v, 0), -2))[..., None, :])
-    return v * lax.rsqrt(total((v * v.conj()).real, -2))[..., None, :]
+    return v * lax.rsqrt(squared_norm(v, -2))[..., None, :]
 
 
 def _in_pairs(v: jax.Array, values: jax.Array) -> jax.Array:
