@@ -23,7 +23,7 @@ def kernels():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    ("n", "sides"), [(1, 5), (70, 2), (33, 7), (200, 70), (601, 131), (290, 4104)]
+    ("n", "sides"), [(1, 5), (70, 2), (601, 1), (300, 7), (200, 70), (601, 131), (290, 4104)]
 )
 def test_substitution(kernels, dtype, n, sides):
     t = (random((n, n), dtype) / n + np.diag(1 + random((n,), dtype) / 5)).astype(dtype)
@@ -44,8 +44,9 @@ def test_substitution(kernels, dtype, n, sides):
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-def test_substitution_with_pivots_of_any_size_and_phase(kernels, dtype):
-    n, limits = 37, np.finfo(dtype)
+@pytest.mark.parametrize("n", [37, 137])
+def test_substitution_with_pivots_of_any_size_and_phase(kernels, dtype, n):
+    limits = np.finfo(dtype)
     t = np.tril(random((n, n), dtype), -1) / n + np.diag(np.exp(0.25j * np.pi * np.arange(n)))
     sizes = 2.0 ** np.linspace(limits.minexp + 40, limits.maxexp - 8, n).round()[:, None]
     unread, b = np.triu(np.full((n, n), np.nan), 1), random((n, 3), dtype)

@@ -25,8 +25,10 @@ constexpr int64_t kLongestBatch = 65535;
 constexpr int64_t kLargestOwnCholesky = 3072, kLeastNarrowSide = 1024, kManySides = 512;
 
 bool OwnKernel(Type type, int64_t sides) {
-  return Stream::OnHopper() ? sides > 1 : !IsComplex(type) && sides >= kManySides;
+  return Stream::OnHopper() || (!IsComplex(type) && sides >= kManySides);
 }
+
+int TensorOrder(Type type) { return Substitution::kTensorOrder / (IsComplex(type) ? 2 : 1); }
 
 bool Narrow(const Operand& a, const Matrix& c) {
   const bool few = c.rows > 1 && c.rows <= NarrowProduct::kMostVectors && !a.adjoint;
@@ -142,7 +144,8 @@ class CudaBackend : public Backend {
   int64_t LargestTriangle(Type type, int64_t sides) const override {
     if (!OwnKernel(type, sides)) return INT64_MAX;
     if (!Stream::OnHopper()) return Substitution::kOrder;
-    return Substitution::kTensorOrder / (IsComplex(type) ? 2 : 1);
+    const int tiles = FewSides::kMostBlocks / FewSides::Groups(sides);
+    return std::max(TensorOrder(type), tiles * FewSides::kRows);
   }
 
   void Substitute(Side side, double alpha, Triangle t, Matrix b) override {
@@ -310,9 +313,18 @@ class CudaBackend : public Backend {
     if (!Stream::OnHopper()) {
       return Launch(Typed("Substitute", type), (p.count - 1) / p.kThreads + 1, p.kThreads, p);
     }
+    if (p.order > TensorOrder(type)) return SubstituteFewSides(type, {p});
     // Smaller blocks end sooner, while there is a multiprocessor for each.
     const bool few = p.count <= 16 * Stream::Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     few ? SubstituteOnTensorCores<16>(type, p) : SubstituteOnTensorCores<32>(type, p);
+  }
+
+  void SubstituteFewSides(Type type, FewSides p) {
+    p.board = Workspace(p.BoardBytes());
+    stream_.Fill(p.board, 0, p.BoardBytes());
+    void* arguments[] = {&p};
+    stream_.LaunchPacked(Typed("SubstituteFewSides", type).c_str(), p.Tiles() * p.Groups(p.count),
+                         p.kThreads, arguments, Kernels::kHopper);
   }
 
   template <int kSides>

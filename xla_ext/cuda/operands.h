@@ -33,6 +33,17 @@ struct Substitution {
   Index entry_stride, side_stride, count;
 };
 
+struct FewSides : Substitution {
+  static constexpr int kRows = 32, kSides = 4, kThreads = kRows * kSides;  // of a block
+  static constexpr int kMostBlocks = 512;  // about as many as run at once
+
+  static constexpr int Groups(Index sides) { return (sides - 1) / kSides + 1; }
+  int Tiles() const { return (order - 1) / kRows + 1; }
+  Index BoardBytes() const { return (Tiles() * count + 1) * kRows * 32; }
+
+  void* board;  // BoardBytes() of zeros, where blocks post their rows of x and draw their tickets
+};
+
 // What each warp of tensor_substitute.cuh has in shared memory.
 template <int kSides>
 struct SubstitutionTile {

@@ -12,6 +12,16 @@ double PivotSize(T x) {
   return size == size ? size : 0x1p1023;
 }
 
+inline double Reciprocal(double y) { return 1 / y; }
+
+// Smith's formula, which rounds only once if y is real. Halves keep its sum in range.
+inline Complex<double> Reciprocal(Complex<double> y) {
+  const bool flat = fabs(y.re) >= fabs(y.im);
+  const double large = flat ? y.re : y.im, small = flat ? y.im : y.re, ratio = small / large;
+  const double scale = 0.5 / (0.5 * large + 0.5 * small * ratio);
+  return {flat ? scale : ratio * scale, flat ? -ratio * scale : -scale};
+}
+
 // The function that divides by y.
 template <typename R>
 auto DivisionBy(R y) {

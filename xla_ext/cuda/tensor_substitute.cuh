@@ -1,8 +1,8 @@
 // Substitution on tensor cores, in double precision. A complex system is taken as a real one of
 // twice the order, in which a + b i of the triangle is the block [a, -b; b, a].
 //
-// A block has a few groups of 8 right-hand sides, and each of its warps holds a tile of 16 rows of
-// them in registers. A warp subtracts the terms of each earlier tile as soon as that is ready, and
+// A block has a few groups of 8 right-hand sides, and each of its warps has a tile of 16 rows of
+// them. A warp sums the terms of each earlier tile in its registers as soon as that is ready, and
 // then solves for its own, with a lane to each side.
 //
 // Rows and sides past the end repeat the last ones. They reach no others, and are not stored.
@@ -12,23 +12,18 @@
 #include "xla_ext/cuda/barrier.cuh"
 #include "xla_ext/cuda/mma.cuh"
 #include "xla_ext/cuda/operands.h"
+#include "xla_ext/cuda/pivots.cuh"
 #include "xla_ext/cuda/warp.cuh"
 
 namespace distlinalg {
-
-// Smith's formula, with halves that keep its sum in range.
-inline Complex<double> Reciprocal(double re, double im) {
-  const bool flat = fabs(re) >= fabs(im);
-  const double large = flat ? re : im, small = flat ? im : re, ratio = small / large;
-  const double scale = 0.5 / (0.5 * large + 0.5 * small * ratio);
-  return {flat ? scale : ratio * scale, flat ? -ratio * scale : -scale};
-}
 
 template <typename T, int kSides>
 class SubstitutionWarp {
   using R = Real<T>;
   using Tile = SubstitutionTile<kSides>;
   static constexpr int kRows = Tile::kRows, kGroups = kSides / 8, kParts = sizeof(T) / sizeof(R);
+  // Whether a few tiles' terms are summed apart. Otherwise each of them rounds at the size of b.
+  static constexpr bool kApart = sizeof(R) == sizeof(double);
 
  public:
   explicit SubstitutionWarp(const Substitution& p)
@@ -47,16 +42,16 @@ class SubstitutionWarp {
     if (top_ >= kParts * p_.order) return;
     Tile& tile = tiles[mine_];
     Load(tile);
+    if (kApart) Settle(tile, /*adding=*/false);
 #pragma unroll 1
     for (int k = 0; k < mine_; ++k) {
       R terms[2][4];
       Fetch(terms, k);
+      if (kApart && k > 0 && k % 4 == 0) Settle(tile, /*adding=*/true);
       ready[k].Wait(0);
       Add(terms, tiles[k]);
     }
-    EachPair([&](double2& pair, int row, int side) {
-      reinterpret_cast<double2&>(tile.solved[row][side]) = pair;
-    });
+    Settle(tile, /*adding=*/kApart);
     __syncwarp();
     if (lane_ < kSides) Solve(tile);
     ready[mine_].Arrive();
@@ -88,8 +83,8 @@ class SubstitutionWarp {
   void EachPair(F f) {
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
-      f(x_[group].upper, lane_ / 4, 8 * group + lane_ % 4 * 2);
-      f(x_[group].lower, lane_ / 4 + 8, 8 * group + lane_ % 4 * 2);
+      f(sums_[group].upper, lane_ / 4, 8 * group + lane_ % 4 * 2);
+      f(sums_[group].lower, lane_ / 4 + 8, 8 * group + lane_ % 4 * 2);
     }
   }
 
@@ -111,7 +106,7 @@ class SubstitutionWarp {
     if constexpr (kParts == 1) {
       *pivot = p_.unit ? -1 : -1 / *pivot;
     } else {
-      const Complex<double> x = p_.unit ? Complex<double>{1, 0} : Reciprocal(pivot[0], pivot[1]);
+      const Complex<double> x = p_.unit ? Complex<double>{1, 0} : Reciprocal({pivot[0], pivot[1]});
       pivot[0] = -x.re, pivot[1] = -x.im;
     }
   }
@@ -136,8 +131,16 @@ class SubstitutionWarp {
         return earlier.solved[4 * k + lane_ % 4][8 * group + lane_ / 4];
       };
       const Tall a{{terms[0][k], terms[0][k + 1]}, {terms[1][k], terms[1][k + 1]}};
-      x_[group] = AddProduct(x_[group], a, {b(k), b(k + 1)});
+      sums_[group] = AddProduct(sums_[group], a, {b(k), b(k + 1)});
     }
+  }
+
+  // Moves the sums to shared memory.
+  void Settle(Tile& tile, bool adding) {
+    EachPair([&](double2& sum, int row, int side) {
+      double2& total = reinterpret_cast<double2&>(tile.solved[row][side]);
+      total = adding ? double2{total.x + sum.x, total.y + sum.y} : sum, sum = {};
+    });
   }
 
   void Solve(Tile& tile) const {
@@ -175,7 +178,7 @@ class SubstitutionWarp {
 
   const Substitution& p_;
   const int lane_, mine_, top_, sides_;
-  Tall x_[kGroups];
+  Tall sums_[kGroups];
 };
 
 #define DISTLINALG_SUBSTITUTE_KERNEL(letter, T, sides)                               \

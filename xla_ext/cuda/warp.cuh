@@ -20,6 +20,11 @@ Complex<R> Opposite(Complex<R> x, int bits) {
   return {Opposite(x.re, bits), Opposite(x.im, bits)};
 }
 
+inline double FromLane(double x, int lane) { return __shfl_sync(~0u, x, lane); }
+inline Complex<double> FromLane(Complex<double> x, int lane) {
+  return {FromLane(x.re, lane), FromLane(x.im, lane)};
+}
+
 struct Warp {
   static constexpr int kCount = 32;
 

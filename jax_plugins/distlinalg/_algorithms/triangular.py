@@ -73,6 +73,10 @@ def solve_narrow(
     t, grid, rhs = Tiled(triangle, kernels), triangle.grid, rhs.replicated()
     (n, width), block = rhs.shape, t.rows.block
     forward = lower != adjoint
+    if grid.size == 1 and block == n and not inverted:
+        x = Buffer(rhs.local)
+        kernels.trsm(t.tiles.H if adjoint else t.tiles, x.whole, lower=lower, unit=unit)
+        return rhs.with_local(x.array)
     # The contributions are summed apart from B, so near underflow they would be flushed to zero.
     limits = jnp.finfo(rhs.local.dtype)
     lift = jnp.where(abs(rhs.local).max(0) < limits.tiny / limits.eps, 1 / limits.eps, 1)

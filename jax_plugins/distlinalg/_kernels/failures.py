@@ -29,6 +29,6 @@ def lu_slogdet(diagonal: jax.Array, pivots: jax.Array) -> tuple[jax.Array, jax.A
     return sign, jnp.log(abs(diagonal)).sum(-1) * one
 
 
-def unless_infinite(diagonal: jax.Array, b: jax.Array) -> jax.Array:
-    """b, or NaN. All else that is not finite in a triangle shows in a solution: 1 / inf is 0."""
-    return nan_where(jnp.isinf(diagonal).any(-1), b)
+def unless_infinite(diagonal: jax.Array, x: jax.Array) -> jax.Array:
+    """A solution, with NaN in the row of an infinite pivot, which would not show: 1 / inf is 0."""
+    return nan_where(jnp.isinf(diagonal), x)

@@ -21,6 +21,7 @@ REFINED_ORDERS = {"cpu": 8192, "cuda": 12288}
 # A GPU's direct method is so fast that at those orders a lost try costs more than a won one saves.
 _CAUTION = 2  # times the order for Cholesky, from which `auto` takes the risk
 _TILED_QR_ORDER = 512  # from which QR in tiles beats cuSOLVER's; twice that if complex and squat
+_SUBSTITUTION_ORDER = 512  # from which Hopper's kernels are measured to beat cuBLAS
 _WIDENED_ORDER = 2048  # Below it, double precision costs a single-precision iteration no time.
 _FUSED_ORDER = 2048  # from which a product of split factors beats a native one
 _COLUMNS_TO_ORDER = 128  # for at most one right-hand side to this many rows
@@ -72,6 +73,12 @@ def tiles_pay(problem: Problem) -> bool:
 
 def tiled_cholesky_pays(problem: Problem) -> bool:
     return tiles_pay(problem) and fits(problem, 3)
+
+
+def own_substitution_pays(problem: Problem) -> bool:
+    """cuBLAS has a routine for a batch."""
+    single = all(size == 1 for size in problem.batch)
+    return single and problem.machine.hopper and problem.operands[0][0] >= _SUBSTITUTION_ORDER
 
 
 def tiled_qr_pays(problem: Problem) -> bool:

@@ -48,6 +48,8 @@ def _failed(info: jax.Array) -> jax.Array:
 class _Substitution(OnTiles[Value]):
     def gain_alone(self, problem: Problem) -> str | None:
         """jaxlib's solve transposes the factors first, which takes a CPU longer than the solve."""
+        if methods.own_substitution_pays(problem):
+            return methods.FASTEST
         least = SMALL_ORDER + 1 if problem.machine.platform == "cpu" else methods.LARGE_ORDER
         return methods.NO_COPY if self.layout.order >= least else None
 

@@ -55,6 +55,8 @@ class Substitute(Routine[Value]):
         return Traits(calls_lapack=True)
 
     def gain_alone(self, problem: Problem) -> str | None:
+        if methods.own_substitution_pays(problem):
+            return methods.FASTEST
         return methods.NO_COPY if min(problem.largest) >= methods.LARGE_ORDER else None
 
     def _in_turn[M](self, trsm: Algorithm, t: M, b: M) -> M:
@@ -66,7 +68,7 @@ class Substitute(Routine[Value]):
         trsm = plan.step("trsm", "substitution", local.trsm, "jaxlib")
         if self.unit or not self.strict:
             return lambda t, b: self._in_turn(trsm, t, b)
-        return lambda t, b: self._in_turn(trsm, t, unless_infinite(t.diagonal(0, -2, -1), b))
+        return lambda t, b: unless_infinite(t.diagonal(0, -2, -1), self._in_turn(trsm, t, b))
 
     def distributed(self, plan: Planner, t: Shape, b: Shape) -> Algorithm:
         placement, parts = plan.placement, plan.placement.layout(t).table.shape
@@ -83,7 +85,8 @@ class Substitute(Routine[Value]):
             solve = lambda t, b: self._in_turn(trsm, pad_diagonal(plan.tiling.mean(t)), b)
 
         def checked(t: Matrix, b: Matrix) -> Matrix:
-            return solve(t, b.with_local(unless_infinite(t.diagonal(), b.local)))
+            diagonal, x = t.diagonal(), solve(t, b)
+            return x.with_local(unless_infinite(x.lines()[0].pick(diagonal), x.local))
 
         return checked if self.strict and not self.unit else solve
 
