@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import jax.scipy.linalg as sl
 import numpy as np
 import pytest
+from jax.extend.core.primitives import stop_gradient_p
+from jax.interpreters import ad
 from support import cpu_mesh
 
 from jax_plugins import distlinalg as dl
@@ -135,7 +137,9 @@ SOLVES = {
 
 
 @pytest.mark.parametrize("name", SOLVES)
-def test_solves_can_be_transposed(name):
+def test_solves_can_be_transposed(monkeypatch, name):
+    # lineax, if it has been imported, gives JAX a rule that it lacks.
+    monkeypatch.delitem(ad.primitive_transposes, stop_gradient_p, raising=False)
     a = random((6, 6), "complex128")
     for b in (random((6,), "complex128"), random((6, 2), "complex128")):
         ours, stock = (functools.partial(SOLVES[name], m, a) for m in (dl, sl))

@@ -10,6 +10,7 @@ import scipy.linalg
 from jax_plugins import distlinalg as dl
 from jax_plugins.distlinalg import _plan
 from jax_plugins.distlinalg._algorithms import forecast, low_precision, refinement, residuals, tsqr
+from jax_plugins.distlinalg._api import least_squares
 from jax_plugins.distlinalg._api.arguments import DTYPES
 from jax_plugins.distlinalg._api.explain import plans
 from jax_plugins.distlinalg._conformance.checks import (
@@ -236,6 +237,22 @@ def test_cholesky_qr_of_data_with_few_values_is_orthonormal(fast, dtype):
     a = np.stack([np.eye(4)[draw(0, 4, 200000)], draw(0, 2, (200000, 4)) - 0.5]).astype(dtype)
     q = fast.each(lambda a: dl.qr(a)[0], a).astype(complex)
     assert abs(adjoint(q) @ q - np.eye(4)).max() <= 4 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize(("dtype", "sides"), [("complex64", 1), ("float32", 24)])
+def test_tall_least_squares_are_refined(fast, monkeypatch, dtype, sides):
+    monkeypatch.setattr(least_squares, "_UNREFINED_COLUMNS", 1)
+    a, limits = random((768, 24), dtype), np.finfo(dtype)
+    a, b = a * np.geomspace(1, 1e-3, 24) @ unitary(24, 24, dtype), random((768, sides), dtype, 1)
+    # For the second, A x overflows. The third has rank 12.
+    a, b = np.stack([a, a, np.tile(a[:, :12], 2)]), np.stack([b, b * (limits.max / 16), b])
+    a, b = (a * np.array([1, 1e3, 1])[:, None, None]).astype(dtype), b.astype(dtype)
+    x = fast.each(lambda a, b: dl.lstsq(a, b, 1e-6)[0], a, b).astype(complex)
+    residual, size = b - a @ x, np.linalg.norm(a, 2, axis=(1, 2))
+    errors = np.linalg.norm(adjoint(a) @ residual, axis=(1, 2)) / size / limits.eps
+    errors /= np.linalg.norm(residual, axis=(1, 2)) + size * np.linalg.norm(x, axis=(1, 2))
+    assert (errors < [0.3, 2, 2]).all(), errors
+    jax.eval_shape(jax.linear_transpose(lambda b: dl.lstsq(a, b)[0], b), b[:, :24])
 
 
 def test_polar_of_a_tall_matrix_is_as_orthonormal_as_stock(fast):

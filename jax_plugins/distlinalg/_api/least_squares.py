@@ -1,6 +1,7 @@
 """QR, the pseudoinverse and least squares."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from jax.typing import ArrayLike
 from .. import _options
 from .._jax import private
 from .._jax.shardings import alike, broadcast_like, per_row
+from .._plan import methods
 from .._routines import rearrange
 from .._routines.column_pivots import pivoted
 from .._routines.eigh import Eigh
@@ -23,6 +25,8 @@ from .placement import OutSharding, placed
 from .spectra import any_svd
 
 _FIRST, _SECOND, _BOTH = (True, False), (False, True), (True, True)  # which factors are adjoints
+# With more, a tall matrix's triangle and its SVD may give twice the error of stock JAX's lstsq.
+_UNREFINED_COLUMNS = 256
 
 
 @compiled("a")
@@ -90,6 +94,11 @@ def _unless_rank(rank: int, inverse: jax.Array, x: jax.Array) -> jax.Array:
     return jnp.where(broadcast_like(full, x), 0, x)
 
 
+def _as_identity(f: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+    """f(x), which is x in exact arithmetic, and is transposed so."""
+    return jax.lax.custom_linear_solve(lambda x: x, x, lambda _, x: f(x), lambda _, x: x)
+
+
 # In these two, `svd` is (u, 1 / s, vh). It has no derivative: theirs are taken through a, by the
 # formulas of Golub and Pereyra, which hold at constant rank and never divide by a gap.
 
@@ -129,10 +138,27 @@ def _(options: _options.Options, primals: Any, tangents: Any) -> Any:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _solution(options: _options.Options, a: jax.Array, b: jax.Array, svd: Any) -> jax.Array:
     # Factor by factor: a product with the pseudoinverse would not be backward stable.
-    u, inverse, vh = svd
+    (u, inverse, vh), (m, n) = svd, a.shape[-2:]
+    times = functools.partial(matmul, like=b)
+
+    def expanded(y: jax.Array) -> jax.Array:
+        return times(vh, y * per_row(inverse, y), adjoints=_FIRST)
+
+    def refined(y: jax.Array) -> jax.Array:
+        if b.shape[-1] < n:
+            residual = y - times(u, times(a, expanded(y)), adjoints=_FIRST)
+        else:
+            residual = y - times(matmul(u, a, like=vh, adjoints=_FIRST), expanded(y))
+        # Small singular values hardly count in the backward error, and might not converge.
+        large = inverse * jnp.finfo(a.dtype).eps ** 0.5 < inverse[..., :1]
+        return y + jnp.where(per_row(large, y) & jnp.isfinite(residual), residual, 0)
+
     with under(options):
-        y = matmul(u, b, like=b, adjoints=_FIRST)
-        return matmul(vh, y * per_row(inverse, y), like=b, adjoints=_FIRST)
+        y = times(u, b, adjoints=_FIRST)
+        if n > _UNREFINED_COLUMNS and m >= methods.CHOLESKY_QR_ASPECT * n:
+            y = _as_identity(refined, y)
+        # A column is finite, or all NaN.
+        return _as_identity(lambda x: x + (x - x).sum(-2, keepdims=True), expanded(y))
 
 
 @functools.partial(_solution.defjvp, symbolic_zeros=True)
@@ -272,7 +298,6 @@ def _lstsq(
     keep = (s > 0) & (s >= jnp.asarray(cutoff, s.dtype) * s[..., :1])
     factors = jax.lax.stop_gradient((u, _inverted(s, keep), vh))
     x = _solution(_options.current(), matrix, columns, factors)
-    x += jax.lax.stop_gradient(x - x).sum(-2, keepdims=True)  # A column is finite, or all NaN.
     r = add(columns, -matmul(matrix, x, like=columns))
     rank, s = keep.sum(-1).reshape(a.shape[:-2]), s.reshape(*a.shape[:-2], min(m, n))
     return (

@@ -30,7 +30,7 @@ _GPU_COLUMNS_TO_ORDER, _GPU_REUSE_COLUMNS_TO_ORDER = 1024, 256
 _REFINEMENT_SHARDS = 2.5  # the matrix, one buffer for either method's factors, and panels
 PARTIAL_FRACTION_ORDERS = range(128, 2049)
 _PARTIAL_FRACTION_SHARDS = 40  # three times what it holds
-CHOLESKY_QR_ENTRIES = 1 << 21  # from which CholeskyQR pays
+CHOLESKY_QR_ENTRIES, CHOLESKY_QR_ASPECT = 1 << 21, 8  # from which CholeskyQR pays
 _CHOLESKY_QR_COLUMNS = {"float32": 512, "complex64": 128, "float64": 768, "complex128": 512}
 _PANEL_ROWS = 32768  # that a GPU factors on the chip
 _CHOLESKY_QR_SHARDS = 4  # the matrix, Q twice, and room for the small factors
@@ -195,7 +195,8 @@ def skinny(placement: Placement, shape: Shape) -> bool:
 
 def cholesky_qr_pays(problem: Problem, ranks: int = 1) -> bool:
     m, n = problem.operands[0]
-    pays = m >= 8 * n and m * n >= CHOLESKY_QR_ENTRIES and problem.largest == (m, n)
+    tall = m >= CHOLESKY_QR_ASPECT * n and problem.largest == (m, n)
+    pays = tall and m * n >= CHOLESKY_QR_ENTRIES
     # Its first product needs a second buffer, which Q or a kept matrix calls for in any case.
     room = (m, n) in problem.results or problem.kept
     slender = n <= _SMALL_TRIANGLE or m >= _SLENDER * n * ranks
