@@ -13,6 +13,7 @@ from jax_plugins.distlinalg._conformance.matrices import adjoint, positive, rand
 from jax_plugins.distlinalg._kernels import Buffer, NativeKernels, schur
 from jax_plugins.distlinalg._kernels.failures import first_bad
 from jax_plugins.distlinalg._layout import Grid, Matrix
+from jax_plugins.distlinalg._native import devices
 from jax_plugins.distlinalg._providers import local
 
 
@@ -60,6 +61,22 @@ def test_substitution_with_pivots_of_any_size_and_phase(kernels, dtype, n):
     x = np.asarray(jax.jit(solve)((sizes * t + unread).astype(dtype), (sizes * b).astype(dtype)))
     assert abs(t @ x[:, :2] - b[:, :2]).max() < 16 * limits.eps
     assert np.isnan(x[5:, 2]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("n", [37, 300])
+def test_substitution_with_a_subnormal_pivot(kernels, dtype, n):
+    if not devices.on_hopper("cuda"):
+        pytest.skip("the libraries multiply by its reciprocal")
+    t, x = np.tril(random((n, n), dtype), -1) / n + np.eye(n), random((n, 3), dtype)
+    t[21] *= 2.0**-1026
+
+    def solve(t, b):
+        x = Buffer(b)
+        kernels.trsm(Buffer(t).whole, x.whole, lower=True)
+        return x.array
+
+    assert abs(np.asarray(jax.jit(solve)(t, t @ x)) - x).max() < 1e-12
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

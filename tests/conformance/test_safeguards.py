@@ -35,6 +35,14 @@ def test_polar_loses_nothing_in_its_many_steps(on):
     assert (errors(*on.each(dl.polar, a)) <= 2 * np.maximum(stock, eps)).all()
 
 
+@pytest.mark.parametrize("sides", [2, 68])
+def test_sides_near_underflow(on, sides):
+    t = np.eye(64, dtype="float32") + np.tril(np.full((64, 64), 1e-3, "float32"), -1)
+    b = np.tile(np.float32([1e-35, 1e35]), (64, sides // 2))  # A CPU would flush the terms.
+    for x in on.run(lambda t, b: (dl.solve_triangular(t, b, lower=True), dl.solve(t, b)), t, b):
+        assert abs(t.astype(float) @ x / b - 1).max() < 8 * np.finfo("float32").eps
+
+
 def with_one_rank_off(grid, x, amount):
     """A matrix or a vector, whose first entry on the last rank is wrong by this much."""
     last = grid.rank() == grid.size - 1

@@ -45,7 +45,9 @@ class SubstitutionBlock {
     for (int e = 0; e < kTerms; ++e) diagonal[Column(e)][row_] = Entry(mine, mine, e);
     W rest = solves ? As<W>(Given(row, side)) : W{};
     __syncthreads();
-    const W factor = p_.unit ? As<W>(1.0) : Reciprocal(diagonal[lane_][lane_]);
+    const W pivot = p_.unit ? As<W>(1.0) : diagonal[lane_][lane_];
+    const double lift = Lift(pivot);
+    const W factor = Reciprocal(pivot * lift);
 
     W sum[kSides] = {}, excess[kSides] = {};
     for (int k = 0; k < mine; ++k) {
@@ -73,11 +75,11 @@ class SubstitutionBlock {
 
     const auto part = [&](int share) { return sums[share][warp_][lane_]; };
     static_assert(kShares == 4);
-    rest = rest - ((part(0) + part(1)) + (part(2) + part(3)));
+    rest = (rest - ((part(0) + part(1)) + (part(2) + part(3)))) * lift;
 #pragma unroll
     for (int j = 0; j < kRows - 1; ++j) {
       const W x = FromLane(rest * factor, j);
-      if (lane_ > j) rest = rest - diagonal[j][lane_] * x;
+      if (lane_ > j) rest = rest - diagonal[j][lane_] * lift * x;
     }
     const W x = rest * factor;
     Posted(mine, side).Post(x, 1);

@@ -52,6 +52,7 @@ struct SubstitutionTile {
 
   double diagonal[kRows][kRows];     // by columns, with -1 / l(i, i) on its own diagonal
   double solved[kRows][kSides + 4];  // -x, padded for the banks
+  double lift[kRows];                // the factor on each row of `diagonal`
 };
 
 // a = l l^T or u^T u in place, for a real column-major matrix.

@@ -12,6 +12,12 @@ double PivotSize(T x) {
   return size == size ? size : 0x1p1023;
 }
 
+// The factor for an equation that keeps the reciprocal of its pivot finite.
+template <typename W>
+double Lift(W pivot) {
+  return Size(pivot) < 0x1p-1000 ? 0x1p64 : 1;
+}
+
 inline double Reciprocal(double y) { return 1 / y; }
 
 // Smith's formula, which rounds only once if y is real. Halves keep its sum in range.

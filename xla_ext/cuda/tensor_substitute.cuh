@@ -22,8 +22,7 @@ class SubstitutionWarp {
   using R = Real<T>;
   using Tile = SubstitutionTile<kSides>;
   static constexpr int kRows = Tile::kRows, kGroups = kSides / 8, kParts = sizeof(T) / sizeof(R);
-  // Whether a few tiles' terms are summed apart. Otherwise each of them rounds at the size of b.
-  static constexpr bool kApart = sizeof(R) == sizeof(double);
+  static constexpr bool kDouble = sizeof(R) == sizeof(double);
 
  public:
   explicit SubstitutionWarp(const Substitution& p)
@@ -42,16 +41,17 @@ class SubstitutionWarp {
     if (top_ >= kParts * p_.order) return;
     Tile& tile = tiles[mine_];
     Load(tile);
-    if (kApart) Settle(tile, /*adding=*/false);
+    // A few tiles' terms are summed apart, where each one's rounding at the size of b would show.
+    if (kDouble) Settle(tile, /*adding=*/false);
 #pragma unroll 1
     for (int k = 0; k < mine_; ++k) {
       R terms[2][4];
       Fetch(terms, k);
-      if (kApart && k > 0 && k % 4 == 0) Settle(tile, /*adding=*/true);
+      if (kDouble && k > 0 && k % 4 == 0) Settle(tile, /*adding=*/true);
       ready[k].Wait(0);
       Add(terms, tiles[k]);
     }
-    Settle(tile, /*adding=*/kApart);
+    Settle(tile, /*adding=*/kDouble);
     __syncwarp();
     if (lane_ < kSides) Solve(tile);
     ready[mine_].Arrive();
@@ -102,12 +102,15 @@ class SubstitutionWarp {
     for (int k = 0; k < kRows; k += 2) tile.diagonal[j + k][i] = Sign(i, j) * entries[k / 2];
     __syncwarp();
     if (j > 0 || i % kParts > 0) return;
-    double* pivot = &tile.diagonal[i][i];
-    if constexpr (kParts == 1) {
-      *pivot = p_.unit ? -1 : -1 / *pivot;
-    } else {
-      const Complex<double> x = p_.unit ? Complex<double>{1, 0} : Reciprocal({pivot[0], pivot[1]});
-      pivot[0] = -x.re, pivot[1] = -x.im;
+    double* parts = &tile.diagonal[i][i];
+    const Wide<T> pivot =
+        p_.unit ? As<Wide<T>>(1.0) : Parts<Wide<T>>::Of(*parts, parts[kParts - 1]);
+    const double lift = kDouble ? Lift(pivot) : 1;
+    const Wide<T> reciprocal = Reciprocal(pivot * lift);
+    parts[kParts - 1] = -Im(reciprocal), parts[0] = -Re(reciprocal);
+    for (int row = i; kDouble && row < i + kParts; ++row) {
+      tile.lift[row] = lift;
+      for (int col = 0; lift > 1 && col < i; ++col) tile.diagonal[col][row] *= lift;
     }
   }
 
@@ -146,7 +149,7 @@ class SubstitutionWarp {
   void Solve(Tile& tile) const {
     double z[kRows];
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) z[i] = tile.solved[i][lane_];
+    for (int i = 0; i < kRows; ++i) z[i] = tile.solved[i][lane_] * (kDouble ? tile.lift[i] : 1);
 #pragma unroll
     for (int j = 0; j < kRows; ++j) {
       if constexpr (kParts == 1) {

@@ -5,11 +5,16 @@ It takes n^2 flops to a column of B, and two or three collectives to a tile row.
 
 import math
 
+import jax
 import jax.numpy as jnp
 
+from .._jax.buffers import in_strips, read_first
+from .._jax.fusion import largest
 from .._jax.phases import phase
 from .._kernels import Buffer, Kernels, Window, sweep
+from .._kernels.scaling import magnitudes
 from .._layout import Axis, Index, Layout, LocalAxis, Matrix, TileRange
+from . import Trsm
 from .tiled import Tiled
 
 
@@ -19,6 +24,22 @@ def blocks_as_tiles(t: Matrix) -> Matrix:
     side = n // math.lcm(*parts)
     rows, cols = (Axis(n, side, count, group=n // side // count) for count in parts)
     return Matrix(t.stored, Layout(rows, cols), t.grid)
+
+
+def _times(a: Matrix, columns: jax.Array) -> Matrix:
+    mine = a.lines()[1].pick(columns)
+    return a.with_local(in_strips(a.local, 0, lambda strip, _: strip * mine))
+
+
+def lifted(solve: Trsm, triangle: Matrix, rhs: Matrix, **kinds: bool) -> Matrix:
+    """Enlarges the columns of B that are near underflow, for a processor that would flush the terms
+    of their products to zero."""
+    limits, whole = jnp.finfo(rhs.stored.dtype), rhs.layout.replicated
+    rhs = rhs if whole else rhs.cyclic(triangle.layout.rows.block)  # where the solve works
+    b, size = read_first(rhs.local, largest(magnitudes(rhs.local), 0))
+    size = size if whole else rhs.grid.max(rhs.lines()[1].spread(size))
+    lift = jnp.where(size[: rhs.shape[1]] < limits.tiny / limits.eps, 1 / limits.eps, 1)
+    return _times(solve(triangle, _times(rhs.with_local(b), lift), **kinds), 1 / lift)
 
 
 def _unsolved(line: LocalAxis, k: Index, forward: bool) -> TileRange:
@@ -77,10 +98,7 @@ def solve_narrow(
         x = Buffer(rhs.local)
         kernels.trsm(t.tiles.H if adjoint else t.tiles, x.whole, lower=lower, unit=unit)
         return rhs.with_local(x.array)
-    # The contributions are summed apart from B, so near underflow they would be flushed to zero.
-    limits = jnp.finfo(rhs.local.dtype)
-    lift = jnp.where(abs(rhs.local).max(0) < limits.tiny / limits.eps, 1 / limits.eps, 1)
-    x = Buffer(jnp.pad(rhs.local * lift, ((0, t.rows.tiles * block - n), (0, 0))))
+    x = Buffer(jnp.pad(rhs.local, ((0, t.rows.tiles * block - n), (0, 0))))
     # My tiles' contributions to op(T) X, for my rows of op(T).
     rows = t.cols if adjoint else t.rows
     partial = Buffer(jnp.zeros((rows.local_size, width), x.array.dtype))
@@ -113,4 +131,4 @@ def solve_narrow(
 
     alone = inverted and grid.size == 1
     sweep(t.rows.tiles, step_alone if alone else step, x, partial, reverse=not forward)
-    return rhs.with_local((partial if alone else x).array[:n] * (1 / lift))
+    return rhs.with_local((partial if alone else x).array[:n])

@@ -104,9 +104,11 @@ class Planner:
     def trsm(self, b: Shape) -> Trsm:
         if self.placement.narrow(b):
             narrow = partial(triangular.solve_narrow, kernels=self.kernels)
-            return self.step("trsm", "replicated right-hand sides", narrow)
-        wide = partial(triangular.solve_wide, kernels=self.kernels)
-        return self.step("trsm", "right-hand sides in tiles", wide)
+            solve = self.step("trsm", "replicated right-hand sides", narrow)
+        else:
+            wide = partial(triangular.solve_wide, kernels=self.kernels)
+            solve = self.step("trsm", "right-hand sides in tiles", wide)
+        return solve if self.machine.platform == "cuda" else partial(triangular.lifted, solve)
 
     def potrs(self, u: Shape, b: Shape) -> Callable[[Matrix, Matrix], Matrix]:
         if self._by_cusolvermp(u):
