@@ -18,6 +18,12 @@
 
 namespace distlinalg {
 
+// c + a b
+inline double PlusProduct(double c, double a, double b) { return fma(a, b, c); }
+inline Complex<double> PlusProduct(Complex<double> c, Complex<double> a, Complex<double> b) {
+  return {fma(a.re, b.re, fma(-a.im, b.im, c.re)), fma(a.re, b.im, fma(a.im, b.re, c.im))};
+}
+
 template <typename T>
 class SubstitutionBlock {
   using W = Wide<T>;
@@ -63,7 +69,8 @@ class SubstitutionBlock {
       for (int s = 0; s < kSides && s < sides; ++s) {
         W more = W{} - excess[s];
 #pragma unroll
-        for (int e = 0; e < kTerms; ++e) more = more + terms[e] * known[k % 2][s][Column(e)];
+        for (int e = 0; e < kTerms; ++e)
+          more = PlusProduct(more, terms[e], known[k % 2][s][Column(e)]);
         const W next = sum[s] + more;
         excess[s] = (next - sum[s]) - more, sum[s] = next;
       }
@@ -76,12 +83,13 @@ class SubstitutionBlock {
     const auto part = [&](int share) { return sums[share][warp_][lane_]; };
     static_assert(kShares == 4);
     rest = (rest - ((part(0) + part(1)) + (part(2) + part(3)))) * lift;
+    W x = {};
 #pragma unroll
-    for (int j = 0; j < kRows - 1; ++j) {
-      const W x = FromLane(rest * factor, j);
-      if (lane_ > j) rest = rest - diagonal[j][lane_] * lift * x;
+    for (int j = 0; j < kRows; ++j) {  // A lane goes on past its own turn, since a branch is slow.
+      const W solved = FromLane(rest * factor, j);
+      rest = PlusProduct(rest, diagonal[j][lane_] * -lift, solved);
+      if (lane_ == j) x = solved;
     }
-    const W x = rest * factor;
     Posted(mine, side).Post(x, 1);
     if (row < p_.order) Given(row, side) = As<T>(x * p_.alpha);
   }

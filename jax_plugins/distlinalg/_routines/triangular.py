@@ -85,7 +85,9 @@ class Substitute(Routine[Value]):
             solve = lambda t, b: self._in_turn(trsm, pad_diagonal(plan.tiling.mean(t)), b)
 
         def checked(t: Matrix, b: Matrix) -> Matrix:
-            diagonal, x = t.diagonal(), solve(t, b)
+            # XLA:GPU would launch a kernel for a gather, which a small solve cannot spare.
+            diagonal = t.local.ravel()[:: t.shape[0] + 1] if placement.alone else t.diagonal()
+            x = solve(t, b)
             return x.with_local(unless_infinite(x.lines()[0].pick(diagonal), x.local))
 
         return checked if self.strict and not self.unit else solve
