@@ -125,3 +125,19 @@ def test_error_against_stock(name, dtype, n):
     # Stock JAX may find no answer at all.
     answered = [(stock, ours) for stock, *ours in errors.values() if np.isfinite(stock)]
     assert answered and all(np.max(ours) <= max(2 * stock, 2) for stock, ours in answered), errors
+
+
+@pytest.mark.parametrize("trans", "NT")
+@pytest.mark.parametrize("sides", [1, 16, 600])
+def test_substitution_on_a_dominant_diagonal(trans, sides):
+    """Terms that are taken off b one by one would each round at its size."""
+    if jax.default_backend() != "gpu":
+        pytest.skip("these methods are a GPU's")
+    n, draw = 4100, np.random.default_rng(0).random
+    t, b = np.eye(n) + np.triu(draw((n, n)), 1) / n, 1 + draw((n, sides))
+    exact = (t.T if trans == "T" else t).astype(np.longdouble)
+    ours, stock = (
+        np.linalg.norm(exact @ np.asarray(module.solve_triangular(t, b, trans))[:, 0] - b[:, 0])
+        for module in (dl, jax.scipy.linalg)
+    )
+    assert ours <= 2 * max(stock, np.finfo(float).eps * np.linalg.norm(b[:, 0]))

@@ -175,6 +175,17 @@ def test_the_method_for_a_tall_qr_on_one_gpu(monkeypatch, mesh, m, n, dtype, met
     )
 
 
+@pytest.mark.parametrize(
+    ("shape", "own"), [((512, 512), True), ((500, 500), False), ((8, 512, 512), False)]
+)
+def test_the_method_for_substitution_on_one_gpu(monkeypatch, mesh, shape, own):
+    monkeypatch.setattr(hardware, "on_hopper", lambda _: True)
+    one = Mesh(mesh.devices.ravel()[:1], ("x",))
+    t, b = abstract(shape, one), abstract((*shape[:-1], 1), one)
+    text = jax.jit(lambda t, b: dl.solve_triangular(t, b)).lower(t, b).as_text()
+    assert ("window_trsm" in text) == own
+
+
 def test_no_scatter_becomes_a_loop_over_the_pivots(monkeypatch, mesh):
     monkeypatch.setattr(blocks, "_INTERCHANGE_COST", 1)
     with dl.options(engine="xla"):
