@@ -241,17 +241,22 @@ def test_cholesky_qr_of_data_with_few_values_is_orthonormal(fast, dtype):
 
 @pytest.mark.parametrize(("dtype", "sides"), [("complex64", 1), ("float32", 24)])
 def test_tall_least_squares_are_refined(fast, monkeypatch, dtype, sides):
+    def rough_svd(a, svd=least_squares.any_svd, **options):
+        u, s, vh = svd(a, **options)
+        return u, s * (1 + 1e-4), vh
+
+    monkeypatch.setattr(least_squares, "any_svd", rough_svd)
     monkeypatch.setattr(least_squares, "_UNREFINED_COLUMNS", 1)
     a, limits = random((768, 24), dtype), np.finfo(dtype)
     a, b = a * np.geomspace(1, 1e-3, 24) @ unitary(24, 24, dtype), random((768, sides), dtype, 1)
-    # For the second, A x overflows. The third has rank 12.
+    # For the second, A x overflows, so it stays rough. The third has rank 12.
     a, b = np.stack([a, a, np.tile(a[:, :12], 2)]), np.stack([b, b * (limits.max / 16), b])
     a, b = (a * np.array([1, 1e3, 1])[:, None, None]).astype(dtype), b.astype(dtype)
     x = fast.each(lambda a, b: dl.lstsq(a, b, 1e-6)[0], a, b).astype(complex)
     residual, size = b - a @ x, np.linalg.norm(a, 2, axis=(1, 2))
     errors = np.linalg.norm(adjoint(a) @ residual, axis=(1, 2)) / size / limits.eps
     errors /= np.linalg.norm(residual, axis=(1, 2)) + size * np.linalg.norm(x, axis=(1, 2))
-    assert (errors < [0.3, 2, 2]).all(), errors
+    assert (errors < [2, 1e-4 / limits.eps, 2]).all(), errors
     jax.eval_shape(jax.linear_transpose(lambda b: dl.lstsq(a, b)[0], b), b[:, :24])
 
 
