@@ -158,7 +158,9 @@ SUBJECTS = {
     "solve_sylvester": _values(_sylvester),
     "solve_continuous_lyapunov": _values(_lyapunov("solve_continuous_lyapunov")),
     "solve_discrete_lyapunov": Subject(_lyapunov("solve_discrete_lyapunov"), "square"),
-    "qr pivoting": Subject(_pivoted_qr, "oblong", reflects=True, highest_order=0),
+    "qr pivoting": Subject(
+        _pivoted_qr, "oblong", reflects=("permuted", "block-diagonal"), highest_order=0
+    ),
     "cond": Subject(_cond, "square", {"p": (2, "fro")}, spectral=True, highest_order=1),
     "matrix_rank": _values(_matrix_rank, "oblong"),
 }

@@ -29,7 +29,7 @@ class Subject:
     # More choices, for calls that are not differentiated.
     value_options: dict[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
     spectral: bool = False  # whether it rests on eigenvalues or singular values
-    reflects: bool = False  # or on Householder reflectors
+    reflects: tuple[str, ...] = ()  # or on reflectors, which mix the rows of these families
     generalized: bool = False  # whether a second matrix joins all of a's diagonal blocks
     may_refuse: bool = False  # whether NaN is right where rounding hides if a result exists
     highest_order: int = 2  # of the derivatives that stock JAX has
@@ -174,7 +174,7 @@ SUBJECTS = {
         "oblong",
         {"mode": ("reduced", "reduced", "r")},
         {"mode": ("complete", "raw")},
-        reflects=True,
+        reflects=("permuted",),
     ),
     "lstsq": _spectral(
         _solution(lambda library, a, b, rcond: library.lstsq(a, b, rcond)[0]),

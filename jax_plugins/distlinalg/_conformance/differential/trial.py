@@ -135,7 +135,7 @@ def _neighborhood(sample: Sample, source: Source, subject: Subject) -> Iterator[
     sizes = _block_norms(a) if subject.spectral else abs(a)
     if subject.generalized:
         sizes = np.broadcast_to(sizes.max(), a.shape)
-    if subject.reflects and sample.label.startswith("permuted"):
+    if sample.label.startswith(subject.reflects):
         sizes = np.broadcast_to(sizes.max(0), a.shape)
     yield sample
     for _ in range(_NEIGHBORS):
