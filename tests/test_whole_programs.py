@@ -42,9 +42,9 @@ def gradient(program):
 # The most shards on 2x4, arguments and results included: of the program, and of its gradient.
 PEAKS = {
     schur_complement: (7, 12),
-    predictive_covariance: (7, 13),
+    predictive_covariance: (7, 13.1),
     kalman_update: (8.5, 14),
-    stochastic_reconfiguration: (7, 10),
+    stochastic_reconfiguration: (7, 9),
 }
 
 

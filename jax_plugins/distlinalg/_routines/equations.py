@@ -218,7 +218,8 @@ class _Check(Routine[Value]):
 @jax.custom_batching.custom_vmap
 def _smallest(x: jax.Array) -> jax.Array:
     """Over a mapped axis too, so that a matrix which a batch shares is reduced only once."""
-    return jnp.nanmin(x, initial=jnp.inf)
+    most = jnp.finfo(x.dtype).max
+    return jnp.where(x < most, x, most).min(initial=most)
 
 
 _smallest.def_vmap(lambda size, mapped, x: (_smallest(x), False))
@@ -240,7 +241,8 @@ def solve(
         if flip or discrete:
             beside = jnp.array(discrete, least.dtype)
         else:
-            beside = _smallest(jnp.where(on_diagonal(other), magnitudes(other), jnp.inf))
+            most = jnp.finfo(least.dtype).max  # Inf would set off jax.debug_infs.
+            beside = _smallest(jnp.where(on_diagonal(other), magnitudes(other), most))
         return _Prepare(jnp.iscomplexobj(c), by_adjoint)(x, beside.reshape((1,) * x.ndim))
 
     left = prepare(a, b)
