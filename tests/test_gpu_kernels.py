@@ -24,7 +24,8 @@ def kernels():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    ("n", "sides"), [(1, 5), (70, 2), (601, 1), (300, 7), (200, 70), (601, 131), (290, 4104)]
+    ("n", "sides"),
+    [(1, 5), (70, 2), (33, 7), (601, 1), (300, 7), (200, 70), (601, 131), (290, 4104)],
 )
 def test_substitution(kernels, dtype, n, sides):
     t = (random((n, n), dtype) / n + np.diag(1 + random((n,), dtype) / 5)).astype(dtype)
@@ -44,6 +45,15 @@ def test_substitution(kernels, dtype, n, sides):
         assert abs(residual).max() < 16 * np.finfo(dtype).eps * abs(x).max(), (left, lower, flip)
 
 
+def forward(kernels, t, b):
+    def solve(t, b):
+        x = Buffer(b)
+        kernels.trsm(Buffer(t).whole, x.whole, lower=True)
+        return x.array
+
+    return np.asarray(jax.jit(solve)(t, b))
+
+
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize("n", [37, 137])
 def test_substitution_with_pivots_of_any_size_and_phase(kernels, dtype, n):
@@ -53,12 +63,7 @@ def test_substitution_with_pivots_of_any_size_and_phase(kernels, dtype, n):
     unread, b = np.triu(np.full((n, n), np.nan), 1), random((n, 3), dtype)
     b[5, 2] = np.nan
 
-    def solve(t, b):
-        x = Buffer(b)
-        kernels.trsm(Buffer(t).whole, x.whole, lower=True)
-        return x.array
-
-    x = np.asarray(jax.jit(solve)((sizes * t + unread).astype(dtype), (sizes * b).astype(dtype)))
+    x = forward(kernels, (sizes * t + unread).astype(dtype), (sizes * b).astype(dtype))
     assert abs(t @ x[:, :2] - b[:, :2]).max() < 16 * limits.eps
     assert np.isnan(x[5:, 2]).all()
 
@@ -71,12 +76,7 @@ def test_substitution_with_a_subnormal_pivot(kernels, dtype, n):
     t, x = np.tril(random((n, n), dtype), -1) / n + np.eye(n), random((n, 3), dtype)
     t[21] *= 2.0**-1026
 
-    def solve(t, b):
-        x = Buffer(b)
-        kernels.trsm(Buffer(t).whole, x.whole, lower=True)
-        return x.array
-
-    assert abs(np.asarray(jax.jit(solve)(t, t @ x)) - x).max() < 1e-12
+    assert abs(forward(kernels, t, t @ x) - x).max() < 1e-12
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
